@@ -1,0 +1,21 @@
+"""A stateful fake GitLab for testing bots: REST API, webhooks, latency and faults."""
+
+from fake_gitlab.instance import GitLab
+from fake_gitlab.model.merge_request import MergeRequest
+from fake_gitlab.model.notes import Note
+from fake_gitlab.model.pipelines import Job, Pipeline
+from fake_gitlab.model.project import Project
+from fake_gitlab.model.users import User
+from fake_gitlab.webhooks.hook import Delivery, Hook
+
+__all__ = [
+    "Delivery",
+    "GitLab",
+    "Hook",
+    "Job",
+    "MergeRequest",
+    "Note",
+    "Pipeline",
+    "Project",
+    "User",
+]

@@ -1,0 +1,174 @@
+"""Reading, opening, editing and approving merge requests."""
+
+from fake_gitlab.api import entities
+from fake_gitlab.api.call import MERGE_REQUEST, PROJECT, Call, Json, route
+from fake_gitlab.api.merge import require_head
+from fake_gitlab.model.merge_request import MergeRequest, Version
+from fake_gitlab.model.users import Role
+from fake_gitlab.timestamps import iso
+from fake_gitlab.web.messages import Refusal, Response
+
+STATES = ("all", "opened", "closed", "locked", "merged")
+
+
+@route("GET", f"{PROJECT}/merge_requests")
+def list_merge_requests(call: Call) -> Response:
+    call.require_read_access()
+    state = call.choice("state", STATES, "all")
+    after, before, iids = (
+        call.time("updated_after"),
+        call.time("updated_before"),
+        call.texts("iids"),
+    )
+    rows = [
+        mr
+        for mr in call.matching(
+            call.project.merge_requests.values(), "source_branch", "target_branch"
+        )
+        if state in ("all", mr.state)
+        and (not after or mr.updated_at >= after)
+        and (not before or mr.updated_at <= before)
+        and (not iids or str(mr.iid) in iids)
+    ]
+    ordered = call.ordered(rows, "created_at", "updated_at", "title")
+    return call.page(ordered, lambda mr: _listed(call, mr))
+
+
+def _listed(call: Call, mr: MergeRequest) -> Json:
+    if call.flag("with_merge_status_recheck") and call.role >= Role.DEVELOPER:
+        mr.check.queue()
+    # GitLab caches list entries under a key that knows nothing of CI.
+    key = (mr.updated_at, mr.state, mr.head, mr.check.status)
+    status = mr.listed_statuses.setdefault(key, mr.detailed_merge_status)
+    return {**entities.basic_merge_request(mr), "detailed_merge_status": status}
+
+
+@route("GET", MERGE_REQUEST)
+def get_merge_request(call: Call) -> Json:
+    if call.role >= Role.DEVELOPER:
+        call.mr.check.queue()
+    return entities.merge_request(call.mr, call.user)
+
+
+@route("POST", f"{PROJECT}/merge_requests")
+def create_merge_request(call: Call) -> Json:
+    source, target = call.required("source_branch"), call.required("target_branch")
+    title = call.required("title")
+    call.require(Role.DEVELOPER)
+    _require_branch(call, source)
+    _require_branch(call, target)
+    for other in call.project.merge_requests_from[source]:
+        if other.is_open and other.target_branch == target:
+            why = f"Another open merge request already exists for this source branch: !{other.iid}"
+            raise Refusal(409, [why])
+    mr = call.project.open_mr(None, title=title, author=call.user, source=source, target=target)
+    mr.description = call.text("description") or ""
+    mr.uncheck()
+    return entities.merge_request(mr, call.user)
+
+
+@route("PUT", MERGE_REQUEST)
+def update_merge_request(call: Call) -> Json:
+    mr = call.mr
+    if call.user != mr.author:
+        call.require(Role.DEVELOPER)
+    if (target := call.text("target_branch")) and target != mr.target_branch:
+        _require_branch(call, target)
+        mr.retarget(target, call.user)
+    if (title := call.text("title")) and title != mr.title:
+        mr.set_title(title, call.user)
+    match call.text("state_event"), mr.state:
+        case "close", "opened":
+            mr.close(call.user)
+        case "reopen", "closed":
+            mr.reopen(call.user)
+    return entities.merge_request(mr, call.user)
+
+
+def _require_branch(call: Call, name: str) -> None:
+    if name not in call.project.branches:
+        raise Refusal(422, [f'Branch "{name}" does not exist'])
+
+
+@route("GET", f"{MERGE_REQUEST}/versions")
+def list_versions(call: Call) -> Response:
+    def present(version: Version) -> Json:
+        return {
+            "id": version.id,
+            "merge_request_id": call.mr.id,
+            "head_commit_sha": version.head,
+            "base_commit_sha": version.base,
+            "start_commit_sha": version.start,
+            "created_at": iso(version.created_at),
+            "state": "empty" if version.base == version.head else "collected",
+        }
+
+    return call.page(call.mr.versions[::-1], present)
+
+
+@route("GET", f"{MERGE_REQUEST}/commits")
+def list_commits(call: Call) -> Response:
+    version = call.mr.versions[-1]
+    commits = call.gitlab.commits.between(version.base or version.start, version.head)
+    return call.page(commits, lambda commit: entities.commit(call.project, commit))
+
+
+@route("GET", f"{MERGE_REQUEST}/pipelines")
+def list_pipelines(call: Call) -> Response:
+    return call.page(call.mr.pipelines, entities.basic_pipeline, default_size=15)
+
+
+@route("GET", f"{MERGE_REQUEST}/approvals")
+def get_approvals(call: Call) -> Json:
+    mr = call.mr
+    return {
+        "id": mr.id,
+        "iid": mr.iid,
+        "project_id": mr.project.id,
+        # The enterprise edition's meaning: no rule is unmet, so true with no approvals at all.
+        "approved": not mr.approvals_left,
+        "approvals_required": mr.project.approvals_required,
+        "approvals_left": mr.approvals_left,
+        "approved_by": [
+            {"user": entities.user(call.gitlab, name), "approved_at": iso(time)}
+            for name, time in mr.approvals.items()
+        ],
+        "user_has_approved": call.user in mr.approvals,
+        "user_can_approve": _may_approve(call),
+    }
+
+
+@route("GET", f"{MERGE_REQUEST}/approval_state")
+def get_approval_state(call: Call) -> Json:
+    mr = call.mr
+    rule = {
+        "id": mr.id,
+        "name": "All Members",
+        "rule_type": "any_approver",
+        "approvals_required": mr.project.approvals_required,
+        "approved": not mr.approvals_left,
+        "approved_by": [entities.user(call.gitlab, name) for name in mr.approvals],
+    }
+    rules = [rule] if mr.project.approvals_required else []
+    return {"approval_rules_overwritten": False, "rules": rules}
+
+
+@route("POST", f"{MERGE_REQUEST}/approve")
+def approve(call: Call) -> Json:
+    require_head(call)
+    if not _may_approve(call):
+        raise Refusal(401, "401 Unauthorized")
+    call.mr.approve(call.user)
+    return get_approvals(call)
+
+
+@route("POST", f"{MERGE_REQUEST}/unapprove")
+def unapprove(call: Call) -> Json:
+    if call.user not in call.mr.approvals:
+        raise Refusal(404, "404 Not found")
+    call.mr.unapprove(call.user)
+    return get_approvals(call)
+
+
+def _may_approve(call: Call) -> bool:
+    return call.mr.is_open and call.role >= Role.DEVELOPER and call.user not in call.mr.approvals

@@ -1,0 +1,140 @@
+"""Pipelines, jobs, bridges and commit statuses."""
+
+from collections.abc import Collection
+
+from fake_gitlab.api import entities
+from fake_gitlab.api.call import PROJECT, Call, Json, found, route
+from fake_gitlab.api.repository import resolve
+from fake_gitlab.model.pipelines import FINISHED, Job, Pipeline
+from fake_gitlab.model.users import Role
+from fake_gitlab.timestamps import iso
+from fake_gitlab.web.messages import Refusal, Response
+
+PIPELINE = f"{PROJECT}/pipelines/:pipeline_id"
+
+
+@route("GET", f"{PROJECT}/pipelines")
+def list_pipelines(call: Call) -> Response:
+    call.require_read_access()
+    project = call.project
+    candidates: Collection[Pipeline] = project.pipelines.values()
+    if sha := call.text("sha"):
+        candidates = project.pipelines_by_sha.get(sha, [])
+    elif ref := call.text("ref"):
+        candidates = project.pipelines_by_ref.get(ref, [])
+    rows = call.matching(candidates, "ref", "status", "source")
+    if call.text("source") != "parent_pipeline":
+        rows = [pipeline for pipeline in rows if pipeline.parent is None]
+    ordered = call.ordered(rows, "id", "status", "ref", "updated_at")
+    return call.page(ordered, entities.basic_pipeline)
+
+
+@route("GET", f"{PROJECT}/pipelines/latest")
+def latest_pipeline(call: Call) -> Json:
+    call.require_read_access()
+    ref = call.text("ref") or call.project.default_branch
+    pipeline = _newest(call, call.project.branches.get(ref, ""), ref)
+    if pipeline is None:
+        raise Refusal(403, "403 Forbidden")
+    return entities.pipeline(pipeline)
+
+
+@route("GET", PIPELINE)
+def get_pipeline(call: Call) -> Json:
+    return entities.pipeline(_pick_pipeline(call))
+
+
+@route("GET", f"{PIPELINE}/jobs")
+def list_jobs(call: Call) -> Response:
+    return call.page(_in_scope(call, _pick_pipeline(call).jobs), _job)
+
+
+@route("GET", f"{PIPELINE}/bridges")
+@route("GET", f"{PIPELINE}/trigger_jobs")
+def list_bridges(call: Call) -> Response:
+    def present(bridge: Job) -> Json:
+        downstream = bridge.child and entities.basic_pipeline(bridge.child)
+        return {**_job(bridge), "downstream_pipeline": downstream}
+
+    return call.page(_in_scope(call, _pick_pipeline(call).bridges), present)
+
+
+@route("GET", f"{PROJECT}/jobs/:job_id")
+def get_job(call: Call) -> Json:
+    call.require_read_access()
+    return _job(call.pick(call.project.jobs, "job_id"))
+
+
+@route("POST", f"{PROJECT}/statuses/:sha")
+def post_status(call: Call) -> Json:
+    state = call.choice("state", ("pending", "running", *FINISHED))
+    name = call.text("name") or call.text("context") or "default"
+    call.require(Role.DEVELOPER)
+    project, sha, ref = call.project, resolve(call, call.segments["sha"]).sha, call.text("ref")
+    pipeline = _newest(call, sha, ref)
+    if pipeline is None:
+        holding = (branch for branch in project.branches if project.contains(branch, sha))
+        ref = ref or found(next(holding, None), "References for commit")
+        pipeline = project.add_pipeline(ref, state, sha, source="external")
+    earlier = pipeline.external_statuses.get(name)
+    if earlier and earlier.status == state and state not in FINISHED:
+        via = "run" if state == "running" else "enqueue"
+        raise Refusal(400, f"Cannot transition status via :{via} from :{state}")
+    return _status(pipeline.report(name, state))
+
+
+@route("GET", f"{PROJECT}/repository/commits/:sha/statuses")
+def list_statuses(call: Call) -> Response:
+    pipelines = call.project.pipelines_by_sha[resolve(call, call.segments["sha"]).sha]
+    jobs = [job for p in pipelines for job in (*p.jobs, *p.external_statuses.values())]
+    return call.page(call.matching(jobs, "name"), _status)
+
+
+def _pick_pipeline(call: Call) -> Pipeline:
+    call.require_read_access()
+    return call.pick(call.project.pipelines, "pipeline_id")
+
+
+def _newest(call: Call, sha: str, ref: str | None) -> Pipeline | None:
+    pipelines = reversed(call.project.pipelines_by_sha.get(sha, []))
+    return next((p for p in pipelines if p.parent is None and ref in (None, p.ref)), None)
+
+
+def _in_scope(call: Call, jobs: list[Job]) -> list[Job]:
+    scopes = call.texts("scope")
+    return [job for job in reversed(jobs) if not scopes or job.status in scopes]
+
+
+def _status(job: Job) -> Json:
+    return {
+        "id": job.id,
+        "name": job.name,
+        "status": job.status,
+        "allow_failure": job.allow_failure,
+        "sha": job.pipeline.sha,
+        "ref": job.pipeline.ref,
+        "pipeline_id": job.pipeline.id,
+        "created_at": iso(job.created_at),
+        "started_at": iso(job.started_at),
+        "finished_at": iso(job.finished_at),
+    }
+
+
+def _job(job: Job) -> Json:
+    pipeline = job.pipeline
+    return {
+        "id": job.id,
+        "name": job.name,
+        "stage": "test",
+        "status": job.status,
+        "allow_failure": job.allow_failure,
+        **({"failure_reason": "script_failure"} if job.status == "failed" else {}),
+        "ref": pipeline.ref,
+        "commit": entities.commit(job.project, job.project.gitlab.commits[pipeline.sha]),
+        "pipeline": entities.basic_pipeline(pipeline),
+        "created_at": iso(job.created_at),
+        "started_at": iso(job.started_at),
+        "finished_at": iso(job.finished_at),
+        "duration": job.duration,
+        "web_url": job.url,
+    }

@@ -1,0 +1,152 @@
+"""Who is calling, and what a project is: its settings, members and protected branches."""
+
+from fake_gitlab.api import entities
+from fake_gitlab.api.call import API, PROJECT, Call, Json, found, route
+from fake_gitlab.model.project import Project
+from fake_gitlab.model.users import Access, Protection, Role
+from fake_gitlab.timestamps import iso
+from fake_gitlab.web.messages import Response
+
+
+@route("GET", f"{API}/user")
+def current_user(call: Call) -> Json:
+    return entities.user(call.gitlab, call.user)
+
+
+@route("GET", f"{API}/version")
+@route("GET", f"{API}/metadata")
+def version(call: Call) -> Json:
+    return {"version": call.gitlab.version, "revision": "fake", "enterprise": True}
+
+
+@route("GET", f"{API}/personal_access_tokens/self")
+def current_token(call: Call) -> Json:
+    user = call.gitlab.users[call.user]
+    return {
+        "id": user.id,
+        "name": user.username,
+        "user_id": user.id,
+        "scopes": user.scopes,
+        "active": True,
+        "revoked": False,
+        "expires_at": None,
+    }
+
+
+@route("GET", f"{API}/projects")
+def list_projects(call: Call) -> Response:
+    visible = [project for project in call.gitlab.projects.values() if call.sees(project)]
+    if call.flag("membership"):
+        visible = [project for project in visible if project.role_of(call.user)]
+    ordered = call.ordered(visible, "created_at", "id", "name", "path")
+    return call.page(ordered, lambda project: _project(project, call.user))
+
+
+@route("GET", PROJECT)
+def get_project(call: Call) -> Json:
+    return _project(call.project, call.user)
+
+
+@route("GET", f"{PROJECT}/members")
+def direct_members(call: Call) -> Response:
+    return call.page(list(call.project.direct_roles), lambda name: _member(call, name))
+
+
+@route("GET", f"{PROJECT}/members/all")
+def all_members(call: Call) -> Response:
+    names = [*call.project.direct_roles, *call.project.inherited_roles]
+    matching = [name for name in names if (call.text("query") or "") in name]
+    return call.page(matching, lambda name: _member(call, name))
+
+
+@route("GET", f"{PROJECT}/members/:user_id")
+def direct_member(call: Call) -> Json:
+    return _pick_member(call, call.project.direct_roles)
+
+
+@route("GET", f"{PROJECT}/members/all/:user_id")
+def any_member(call: Call) -> Json:
+    return _pick_member(call, call.project.direct_roles | call.project.inherited_roles)
+
+
+@route("GET", f"{PROJECT}/protected_branches")
+def list_protections(call: Call) -> Response:
+    call.require_read_access()
+    return call.page(list(call.project.protections.values()), lambda rule: _protection(call, rule))
+
+
+@route("GET", f"{PROJECT}/protected_branches/:name")
+def get_protection(call: Call) -> Json:
+    call.require_read_access()
+    return _protection(call, found(call.project.protections.get(call.segments["name"])))
+
+
+def _project(project: Project, viewer: str) -> Json:
+    def access(roles: dict[str, Role]) -> Json | None:
+        return {"access_level": roles[viewer]} if viewer in roles else None
+
+    return {
+        "id": project.id,
+        "name": project.name,
+        "path": project.name,
+        "path_with_namespace": project.path,
+        "namespace": {"kind": "group", "full_path": project.namespace},
+        "web_url": project.url,
+        "http_url_to_repo": f"{project.url}.git",
+        "created_at": iso(project.created_at),
+        "default_branch": project.default_branch,
+        "visibility": project.visibility,
+        "archived": False,
+        "jobs_enabled": True,
+        "builds_access_level": "enabled",
+        "auto_devops_enabled": False,
+        "ci_config_path": project.ci_config_path,
+        "merge_method": project.merge_method,
+        "squash_option": project.squash_option,
+        "only_allow_merge_if_pipeline_succeeds": project.only_allow_merge_if_pipeline_succeeds,
+        "allow_merge_on_skipped_pipeline": project.allow_merge_on_skipped_pipeline,
+        "merge_trains_enabled": project.merge_trains_enabled,
+        "merge_train_enforcement": (
+            "enforce_for_all_users" if project.merge_train_enforced else "allow_bypass"
+        ),
+        "automatic_rebase_enabled": project.automatic_rebase_enabled,
+        "permissions": {
+            "project_access": access(project.direct_roles),
+            "group_access": access(project.inherited_roles),
+        },
+    }
+
+
+def _pick_member(call: Call, roles: dict[str, Role]) -> Json:
+    by_id = {call.gitlab.users[name].id: name for name in roles}
+    return _member(call, call.pick(by_id, "user_id"))
+
+
+def _member(call: Call, username: str) -> Json:
+    level = call.project.role_of(username)
+    return {**entities.user(call.gitlab, username), "access_level": level, "expires_at": None}
+
+
+def _protection(call: Call, rule: Protection) -> Json:
+    def levels(access: Access) -> list[Json]:
+        # An entry for one user still reads level 40, which is no licence for Maintainers.
+        named = [(Role.MAINTAINER, call.gitlab.users[name].id, name) for name in access.usernames]
+        return [
+            {
+                "access_level": level,
+                "access_level_description": description.title(),
+                "user_id": user_id,
+                "group_id": None,
+                "deploy_key_id": None,
+            }
+            for level, user_id, description in named or [(access.role, None, access.role.name)]
+        ]
+
+    return {
+        "id": rule.id,
+        "name": rule.name,
+        "merge_access_levels": levels(rule.merge),
+        "push_access_levels": levels(rule.push),
+        "allow_force_push": False,
+        "inherited": False,
+    }

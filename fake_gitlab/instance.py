@@ -1,0 +1,154 @@
+"""The fake as a whole: its settings, its users and projects, and the ways to reach it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from typing import Any, Literal, Self, TypeVar
+
+import httpx
+
+from fake_gitlab import api, control
+from fake_gitlab.background import Background
+from fake_gitlab.model.commits import CommitGraph
+from fake_gitlab.model.merge_request import MergeRequest
+from fake_gitlab.model.merging import Merge
+from fake_gitlab.model.project import Project
+from fake_gitlab.model.users import User
+from fake_gitlab.web.messages import Refusal, Request, Response, reply
+from fake_gitlab.web.server import listen
+from fake_gitlab.web.traffic import Traffic
+from fake_gitlab.web.transport import InProcessTransport
+from fake_gitlab.webhooks.hook import Delivery
+from fake_gitlab.webhooks.sender import Sender
+
+T = TypeVar("T")
+
+# Each kind counts from its own start, so that a client which mixes up two ids finds nothing.
+FIRST_IDS = {"project": 101, "merge_request": 1001, "pipeline": 2001, "job": 3001, "note": 4001}
+SEEDED_ROLES = {
+    "pinmerge": "maintainer",
+    "alice": "maintainer",
+    "dev": "developer",
+    "reporter": "reporter",
+    "outsider": None,
+}
+
+
+class GitLab(Traffic):
+    """One GitLab instance, seeded with the project `shop/api` and five users."""
+
+    def __init__(
+        self,
+        now: Callable[[], datetime] | None = None,
+        swallow_quick_actions: bool = True,
+        check_order: Literal["current", "older"] = "current",
+        prefix: str = "",
+    ) -> None:
+        super().__init__()
+        self.now = now or (lambda: datetime.now(UTC))
+        self.swallow_quick_actions = swallow_quick_actions
+        self.check_order = check_order
+        self.check_seconds: float | None = 0.0
+        self.version = "19.7.0-ee"
+        self.prefix = prefix.rstrip("/")
+
+        self.hook_transport: httpx.AsyncBaseTransport | None = None
+        self.hook_delays: Callable[[Delivery], Iterable[float]] = lambda delivery: [0.0]
+        self.allow_local_hooks = True
+        self.auto_disable_hooks = False
+
+        self.users: dict[str, User] = {}
+        self.projects: dict[str, Project] = {}
+        self.merges: list[Merge] = []
+        self.commits = CommitGraph()
+        self.background = Background()
+        self.webhooks = Sender(self)
+        self._origin = "http://gitlab.test"
+        self._ids: Counter[str] = Counter()
+        self._watchers: list[asyncio.Event] = []
+
+        for name in SEEDED_ROLES:
+            self.add_user(name)
+        self.project = self.add_project("shop/api")
+
+    @property
+    def url(self) -> str:
+        return self._origin + self.prefix
+
+    def add_user(self, name: str) -> User:
+        self.users[name] = User(self.next_id("user"), name, token=f"glpat-fake-{name}")
+        return self.users[name]
+
+    def add_project(self, path: str, **settings: Any) -> Project:
+        """Add a project whose members and protected default branch match the seeded one."""
+        project = self.projects[path] = Project(self, self.next_id("project"), path, **settings)
+        for name, role in SEEDED_ROLES.items():
+            project.set_role(name, role)
+        return project
+
+    def find_project(self, id_or_path: str) -> Project | None:
+        by_id = (project for project in self.projects.values() if str(project.id) == id_or_path)
+        return self.projects.get(id_or_path) or next(by_id, None)
+
+    def open_mr(self, pipeline: str | None = "success", **details: Any) -> MergeRequest:
+        """Open a merge request in the seeded project; see `Project.open_mr`."""
+        return self.project.open_mr(pipeline, **details)
+
+    def next_id(self, kind: str) -> int:
+        self._ids[kind] += 1
+        return FIRST_IDS.get(kind, 1) + self._ids[kind] - 1
+
+    @asynccontextmanager
+    async def serve(self, port: int = 0) -> AsyncIterator[Self]:
+        """Serve real HTTP on 127.0.0.1. Port 0 picks a free one; `url` tells which."""
+        try:
+            async with listen(self.handle, port) as self._origin:
+                yield self
+        finally:
+            await self.aclose()
+
+    def transport(self) -> httpx.AsyncBaseTransport:
+        return InProcessTransport(self.handle, self.background)
+
+    async def until(self, condition: Callable[[], T], timeout: float | None = 5) -> T:
+        """Return the condition's first true value, testing it after every change and request."""
+        changed = asyncio.Event()
+        self._watchers.append(changed)
+        try:
+            async with asyncio.timeout(timeout):
+                while not (value := condition()):
+                    await changed.wait()
+                    changed.clear()
+                return value
+        finally:
+            self._watchers.remove(changed)
+
+    def changed(self) -> None:
+        for watcher in self._watchers:
+            watcher.set()
+
+    async def delivered(self) -> None:
+        """Wait until no webhook is on its way, late ones included."""
+        await self.webhooks.pending.drain()
+
+    async def aclose(self) -> None:
+        await self.background.cancel()
+        await self.webhooks.aclose()
+
+    async def handle(self, request: Request) -> Response:
+        if not request.path.startswith(f"{self.prefix}/"):
+            return reply(f"This GitLab lives under {self.url}\n", 404)
+        request.path = request.path.removeprefix(self.prefix)
+        token = request.token
+        request.user = next((name for name, u in self.users.items() if u.token == token), None)
+        return await super().handle(request)
+
+    async def answer(self, request: Request) -> Response:
+        try:
+            if request.path.startswith("/api/"):
+                return await api.answer(self, request)
+            return control.answer(self, request)
+        except Refusal as refusal:
+            return refusal.response

@@ -1,0 +1,1 @@
+"""What GitLab stores and how it changes. Nothing here knows HTTP."""

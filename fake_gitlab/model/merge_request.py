@@ -1,0 +1,299 @@
+"""A merge request, and everything that people do to one."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal
+
+from fake_gitlab.model import merging
+from fake_gitlab.model.mergeability import ConflictCheck, blockers_for_merge, detailed_status
+from fake_gitlab.model.notes import Note, add_note, post
+from fake_gitlab.model.pipelines import Pipeline
+from fake_gitlab.webhooks import events
+
+if TYPE_CHECKING:
+    from fake_gitlab.model.project import Project
+
+DRAFT_PREFIX = re.compile(r"(draft:|\[draft\]|\(draft\))\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Version:
+    id: int
+    head: str
+    base: str | None
+    start: str
+    created_at: datetime
+
+
+@dataclass(eq=False, repr=False)
+class MergeRequest:
+    project: Project
+    iid: int
+    title: str
+    author: str
+    source_project: Project
+    source_branch: str
+    target_branch: str
+    conflict: bool
+
+    def __post_init__(self) -> None:
+        self.gitlab = self.project.gitlab
+        self.id = self.gitlab.next_id("merge_request")
+        self.state: str = "opened"
+        self.description = ""
+        self.created_at = self.updated_at = self.gitlab.now()
+        self.versions: list[Version] = []
+        self.notes: list[Note] = []
+        self.approvals: dict[str, datetime] = {}
+        self.head_pipeline: Pipeline | None = None
+
+        self.squash = self.project.squash_option == "default_on"
+        self.remove_source_branch = False
+        self.merge_after: datetime | None = None
+        self.auto_merge_by: str | None = None
+        self.merge_error: str | None = None
+        self.merge_commit_sha: str | None = None
+        self.squash_commit_sha: str | None = None
+        self.merged_by: str | None = None
+        self.merged_at: datetime | None = None
+        self.closed_at: datetime | None = None
+
+        self.forced_status: str | None = None
+        self.staged_failures: list[str | None] = []
+        self.listed_statuses: dict[object, str] = {}
+
+        self._add_version(self.source_project.branches[self.source_branch])
+        self.check = ConflictCheck(self)
+        self.link_head_pipeline()
+
+    def __repr__(self) -> str:
+        return f"<MergeRequest {self.reference} {self.state}>"
+
+    @property
+    def reference(self) -> str:
+        return f"{self.project.path}!{self.iid}"
+
+    @property
+    def url(self) -> str:
+        return f"{self.project.url}/-/merge_requests/{self.iid}"
+
+    @property
+    def head(self) -> str:
+        """The recorded head, which trails `tip` between a push and the refresh."""
+        return self.versions[-1].head
+
+    @property
+    def tip(self) -> str | None:
+        return self.source_project.branches.get(self.source_branch)
+
+    @property
+    def target_tip(self) -> str | None:
+        return self.project.branches.get(self.target_branch)
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "opened"
+
+    @property
+    def draft(self) -> bool:
+        return DRAFT_PREFIX.match(self.title) is not None
+
+    @property
+    def squash_on_merge(self) -> bool:
+        return {"always": True, "never": False}.get(self.project.squash_option, self.squash)
+
+    @property
+    def detailed_merge_status(self) -> str:
+        return detailed_status(self)
+
+    # Comments
+
+    def comment(
+        self, body: str, by: str = "alice", internal: bool = False, browser: bool = False
+    ) -> Note | None:
+        """Comment as the API does, or as a browser, which also sends the head that it shows."""
+        note, _ = post(self, body, by, internal, self.head if browser else None)
+        return note
+
+    # Commits
+
+    def push(self, pipeline: str | None = None, refresh: bool = True) -> str:
+        sha = self.source_project.commit(self.source_branch, self.author, refresh)
+        if pipeline:
+            self.add_pipeline(pipeline, sha=sha)
+        return sha
+
+    def force_push(self, sha: str | None = None, refresh: bool = True) -> str:
+        """Reset the source branch to `sha`, or else rewrite it on top of the target."""
+        target_tip = self.project.branches[self.target_branch]
+        sha = sha or self.project.new_commit(target_tip, title=self.title, by=self.author)
+        self.source_project.move_branch(self.source_branch, sha, self.author, refresh)
+        return sha
+
+    def refresh(self, by: str | None = None) -> None:
+        """Record the source branch's tip as the head, as GitLab's job does after a push."""
+        previous, tip, by = self.head, self.tip, by or self.author
+        if not self.is_open or tip is None or tip == previous:
+            return
+        self._add_version(tip)
+        self.check.reset()
+        self.merge_error = self.auto_merge_by = None
+        self.link_head_pipeline()
+        if added := self.gitlab.commits.between(previous, tip):
+            items = "".join(f"<li>{commit.sha[:8]} - {commit.title}</li>" for commit in added)
+            noun = "commit" if len(added) == 1 else "commits"
+            add_note(self, f"added {len(added)} {noun}\n\n<ul>{items}</ul>", by, system=True)
+        if self.project.reset_approvals_on_push and self.approvals:
+            self.approvals.clear()
+            self.announce("unapproved", by, system=True, system_action="approvals_reset_on_push")
+        self.announce("update", by, oldrev=previous)
+
+    def _add_version(self, head: str) -> None:
+        start = self.target_tip or self.versions[-1].start
+        base = self.gitlab.commits.merge_base(start, head)
+        version_id = self.gitlab.next_id("version")
+        self.versions.append(Version(version_id, head, base, start, self.gitlab.now()))
+
+    # Pipelines
+
+    @property
+    def pipelines(self) -> list[Pipeline]:
+        """The pipelines of all versions: merge request pipelines first, then newest first."""
+        heads = {version.head for version in self.versions}
+        by_ref = self.source_project.pipelines_by_ref
+        own = [*by_ref[self._ref("head")], *by_ref[self._ref("merge")]]
+        found = [pipeline for pipeline in own if pipeline.mr is self]
+        found += [pipeline for pipeline in by_ref[self.source_branch] if pipeline.sha in heads]
+        top_level = (pipeline for pipeline in found if pipeline.parent is None)
+        return sorted(top_level, key=lambda pipeline: (pipeline.mr is None, -pipeline.id))
+
+    @property
+    def pipeline(self) -> Pipeline | None:
+        return max(self.pipelines, key=lambda pipeline: pipeline.id, default=None)
+
+    def add_pipeline(
+        self,
+        status: str = "running",
+        kind: Literal["merge_request", "branch", "merged_results", "external"] = "merge_request",
+        sha: str | None = None,
+    ) -> Pipeline:
+        """Start a pipeline for `sha`, or else for the head. It runs in the source project."""
+        project, sha = self.source_project, sha or self.head
+        if kind in ("branch", "external"):
+            source = "push" if kind == "branch" else "external"
+            return project.add_pipeline(self.source_branch, status, sha, source)
+        if kind == "merge_request":
+            return Pipeline(project, self._ref("head"), sha, mr=self).start(status)
+        target_tip = self.project.branches[self.target_branch]
+        title = f"Merge {sha} into {target_tip}"
+        result = project.new_commit(target_tip, sha, title=title, by=self.author)
+        return Pipeline(project, self._ref("merge"), result, mr=self, source_sha=sha).start(status)
+
+    def link_head_pipeline(self) -> None:
+        """Point at the head's pipeline. Until there is one, the previous head's stays linked."""
+        for_head = (pipeline for pipeline in self.pipelines if pipeline.is_for(self.head))
+        self.head_pipeline = next(for_head, self.head_pipeline)
+
+    def _ref(self, name: str) -> str:
+        return f"refs/merge-requests/{self.iid}/{name}"
+
+    # Edits and reviews
+
+    def retarget(self, branch: str, by: str = "dev") -> None:
+        if branch not in self.project.branches:
+            self.project.add_branch(branch)
+        previous, self.target_branch = self.target_branch, branch
+        self._add_version(self.head)
+        self.check.reset()
+        self.auto_merge_by = None
+        add_note(self, f"changed target branch from `{previous}` to `{branch}`", by, system=True)
+        self.announce("update", by, changes={"target_branch": (previous, branch)})
+
+    def set_title(self, title: str, by: str = "dev") -> None:
+        previous, was_draft, self.title = self.title, self.draft, title
+        changes: dict[str, tuple[object, object]] = {"title": (previous, title)}
+        said = f"changed title from **{previous}** to **{title}**"
+        if self.draft != was_draft:
+            changes["draft"] = (was_draft, self.draft)
+            said = f"marked this merge request as **{'draft' if self.draft else 'ready'}**"
+        add_note(self, said, by, system=True)
+        self.announce("update", by, changes=changes)
+
+    def set_draft(self, draft: bool, by: str = "dev") -> None:
+        if draft != self.draft:
+            title = f"Draft: {self.title}" if draft else DRAFT_PREFIX.sub("", self.title, count=1)
+            self.set_title(title, by)
+
+    def approve(self, by: str = "alice") -> None:
+        self.approvals[by] = self.gitlab.now()
+        add_note(self, "approved this merge request", by, system=True)
+        self.announce("approval" if self.approvals_left else "approved", by)
+
+    def unapprove(self, by: str = "alice") -> None:
+        was_approved = not self.approvals_left
+        del self.approvals[by]
+        add_note(self, "unapproved this merge request", by, system=True)
+        self.announce("unapproved" if was_approved else "unapproval", by)
+
+    @property
+    def approvals_left(self) -> int:
+        return max(0, self.project.approvals_required - len(self.approvals))
+
+    def close(self, by: str = "dev") -> None:
+        self.state, self.closed_at = "closed", self.gitlab.now()
+        self.merge_error = self.auto_merge_by = None
+        self.announce("close", by, changes={"state_id": (1, 2)})
+
+    def reopen(self, by: str = "dev") -> None:
+        self.state, self.closed_at = "opened", None
+        self.check.reset()
+        self.refresh(by)
+        self.announce("reopen", by, changes={"state_id": (2, 1)})
+
+    def auto_merge(self, by: str = "alice") -> None:
+        """Merge now if nothing is left to wait for, and else as soon as that is so."""
+        self.auto_merge_by = by
+        self.resume_auto_merge()
+        if self.auto_merge_by:
+            said = f"enabled an automatic merge when all merge checks for {self.head} pass"
+            add_note(self, said, by, system=True)
+            self.announce("update", by)
+
+    def resume_auto_merge(self) -> None:
+        if (by := self.auto_merge_by) and not blockers_for_merge(self):
+            self.auto_merge_by = None
+            merging.attempt(self, by)
+
+    def announce(self, action: str, by: str, **details: Any) -> None:
+        self.updated_at = self.gitlab.now()
+        events.merge_request(self, action, by, **details)
+        self.resume_auto_merge()
+
+    # Staging what GitLab does behind the scenes
+
+    def merge(self, by: str = "alice") -> None:
+        """Merge the head at once, whatever blocks it."""
+        merging.land(self, by)
+
+    def set_conflict(self, conflict: bool) -> None:
+        """Decide whether the branches conflict, and let GitLab know it already."""
+        self.conflict = conflict
+        self.check.run()
+
+    def uncheck(self) -> None:
+        self.check.reset()
+
+    def lock(self) -> None:
+        self.state = "locked"
+        self.gitlab.changed()
+
+    def unlock(self) -> None:
+        self.state = "opened"
+        self.gitlab.changed()
+
+    def fail_merges(self, times: int = 1, merge_error: str | None = None) -> None:
+        """Let the next merges pass every check and then fail, which the API reports as 422."""
+        self.staged_failures = [merge_error] * times

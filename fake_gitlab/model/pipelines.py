@@ -1,0 +1,167 @@
+"""Pipelines and their jobs. Nothing runs: a test says how each one fares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Self
+
+from fake_gitlab.webhooks import events
+
+if TYPE_CHECKING:
+    from fake_gitlab.model.merge_request import MergeRequest
+    from fake_gitlab.model.project import Project
+
+FINISHED = ("success", "failed", "canceled", "skipped")
+STARTED = ("running", "canceling", "success", "failed", "canceled")
+WAITING = ("created", "waiting_for_resource", "preparing", "waiting_for_callback", "pending")
+STATUSES = (*WAITING, *STARTED, "skipped", "manual", "scheduled")
+
+
+class Run:
+    """What pipelines and jobs share: a status and the times at which it changed."""
+
+    def __init__(self, project: Project, kind: str) -> None:
+        self.project = project
+        self.id = project.gitlab.next_id(kind)
+        self.status = "created"
+        self.created_at = self.updated_at = project.gitlab.now()
+        self.started_at: datetime | None = None
+        self.finished_at: datetime | None = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} {self.status}>"
+
+    @property
+    def duration(self) -> float | None:
+        if self.started_at and self.finished_at:
+            return (self.finished_at - self.started_at).total_seconds()
+        return None
+
+    def _enter(self, status: str) -> None:
+        if status not in STATUSES:
+            raise ValueError(f"{status!r} is no CI status: use one of {', '.join(STATUSES)}")
+        self.status, self.updated_at = status, self.project.gitlab.now()
+        if status in STARTED:
+            self.started_at = self.started_at or self.updated_at
+        self.finished_at = self.updated_at if status in FINISHED else None
+
+
+class Job(Run):
+    """A job, a bridge to a child pipeline, or a status posted from outside."""
+
+    def __init__(self, pipeline: Pipeline, name: str, allow_failure: bool = False) -> None:
+        super().__init__(pipeline.project, "job")
+        self.pipeline = pipeline
+        self.name = name
+        self.allow_failure = allow_failure
+        self.child: Pipeline | None = None
+
+    @property
+    def url(self) -> str:
+        return f"{self.project.url}/-/jobs/{self.id}"
+
+    def set_status(self, status: str) -> None:
+        if self.child and self.child.status != status:
+            self.child.set_status(status)
+        elif status != self.status:
+            self._enter(status)
+            if self.id in self.project.jobs:
+                events.job(self)
+
+
+@dataclass(eq=False, repr=False)
+class Pipeline(Run):
+    project: Project
+    ref: str
+    sha: str
+    source: str = "merge_request_event"
+    mr: MergeRequest | None = None
+    source_sha: str | None = None
+    parent: Pipeline | None = None
+
+    def __post_init__(self) -> None:
+        super().__init__(self.project, "pipeline")
+        self.iid = len(self.project.pipelines) + 1
+        self.user = self.project.gitlab.commits[self.sha].author
+        self.jobs: list[Job] = []
+        self.bridges: list[Job] = []
+        self.external_statuses: dict[str, Job] = {}
+
+    @property
+    def url(self) -> str:
+        return f"{self.project.url}/-/pipelines/{self.id}"
+
+    @property
+    def branch(self) -> str:
+        return self.mr.source_branch if self.mr else self.ref
+
+    def is_for(self, sha: str) -> bool:
+        return sha in (self.sha, self.source_sha)
+
+    def start(self, status: str) -> Self:
+        self._enter(status)
+        self.project.pipelines[self.id] = self
+        self.project.pipelines_by_ref[self.ref].append(self)
+        self.project.pipelines_by_sha[self.sha].append(self)
+        for mr in self._open_merge_requests():
+            mr.link_head_pipeline()
+        if self.source != "external":
+            self.add_job("test", status)
+        self._announce()
+        return self
+
+    def set_status(self, status: str) -> None:
+        """Move the pipeline and its unfinished jobs, or on a retry those that ended as it did."""
+        if status == self.status:
+            return
+        previous = self.status
+        self._enter(status)
+        jobs = [*self.jobs, *self.bridges]
+        explained = any(job.status == "failed" and not job.allow_failure for job in jobs)
+        for job in jobs:
+            if job.status == previous or job.status not in FINISHED:
+                job.set_status("success" if status == "failed" and explained else status)
+        for bridge in self.parent.bridges if self.parent else ():
+            if bridge.child is self:
+                bridge.set_status(status)
+        self._announce()
+
+    def add_job(self, name: str, status: str = "running", allow_failure: bool = False) -> Job:
+        job = Job(self, name, allow_failure)
+        self.jobs.append(job)
+        self.project.jobs[job.id] = job
+        job.set_status(status)
+        return job
+
+    def add_child(self, status: str = "running", name: str = "child") -> Pipeline:
+        """Trigger a child pipeline through a bridge that mirrors its status."""
+        bridge = Job(self, name)
+        bridge.set_status(status)
+        bridge.child = Pipeline(
+            self.project, self.ref, self.sha, "parent_pipeline", self.mr, self.source_sha, self
+        )
+        self.bridges.append(bridge)
+        return bridge.child.start(status)
+
+    def report(self, name: str, status: str) -> Job:
+        """Take a status posted from outside, which counts towards the pipeline's like a job."""
+        if name not in self.external_statuses:
+            self.external_statuses[name] = Job(self, name)
+        self.external_statuses[name].set_status(status)
+        jobs = [*self.jobs, *self.bridges, *self.external_statuses.values()]
+        present = {job.status for job in jobs if not job.allow_failure}
+        precedence = ("running", *WAITING, "manual", "failed", "canceled", "success")
+        overall = next((status for status in precedence if status in present), "skipped")
+        if overall != self.status:
+            self._enter(overall)
+            self._announce()
+        return self.external_statuses[name]
+
+    def _open_merge_requests(self) -> list[MergeRequest]:
+        return [mr for mr in self.project.merge_requests_from[self.branch] if mr.is_open]
+
+    def _announce(self) -> None:
+        events.pipeline(self)
+        for mr in self._open_merge_requests():
+            mr.resume_auto_merge()

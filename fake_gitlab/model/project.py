@@ -1,0 +1,210 @@
+"""A project: its settings, members, branches, and what lives in it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from fake_gitlab.model import merging
+from fake_gitlab.model.commits import NO_COMMIT, Commit
+from fake_gitlab.model.merge_request import MergeRequest
+from fake_gitlab.model.pipelines import Job, Pipeline
+from fake_gitlab.model.users import Access, Protection, Role, User
+from fake_gitlab.webhooks import events
+from fake_gitlab.webhooks.hook import Hook
+
+if TYPE_CHECKING:
+    from fake_gitlab.instance import GitLab
+
+
+@dataclass(eq=False, repr=False)
+class Project:
+    gitlab: GitLab
+    id: int
+    path: str
+    _: KW_ONLY
+    default_branch: str = "main"
+    visibility: Literal["private", "internal", "public"] = "private"
+    merge_method: Literal["merge", "rebase_merge", "ff"] = "merge"
+    squash_option: Literal["never", "default_off", "default_on", "always"] = "default_off"
+    only_allow_merge_if_pipeline_succeeds: bool = False
+    allow_merge_on_skipped_pipeline: bool = False
+    merge_trains_enabled: bool = False
+    merge_train_enforced: bool = False
+    automatic_rebase_enabled: bool = False
+    approvals_required: int = 0
+    reset_approvals_on_push: bool = False
+    has_ci_file: bool = True
+    ci_config_path: str | None = None
+    forked_from: Project | None = None
+
+    def __post_init__(self) -> None:
+        self.created_at = self.gitlab.now()
+        self.direct_roles: dict[str, Role] = {}
+        self.inherited_roles: dict[str, Role] = {}
+        self.protections: dict[str, Protection] = {}
+        self.hooks: list[Hook] = []
+        self.merge_requests: dict[int, MergeRequest] = {}
+        self.pipelines: dict[int, Pipeline] = {}
+        self.jobs: dict[int, Job] = {}
+        self.merge_requests_from: dict[str, list[MergeRequest]] = defaultdict(list)
+        self.pipelines_by_ref: dict[str, list[Pipeline]] = defaultdict(list)
+        self.pipelines_by_sha: dict[str, list[Pipeline]] = defaultdict(list)
+        self.branches: dict[str, str] = (
+            dict(self.forked_from.branches)
+            if self.forked_from
+            else {self.default_branch: self.new_commit(title="Initial commit", by="alice")}
+        )
+        self.protect(self.default_branch)
+
+    def __repr__(self) -> str:
+        return f"<Project {self.path}>"
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def namespace(self) -> str:
+        return self.path.rpartition("/")[0]
+
+    @property
+    def url(self) -> str:
+        return f"{self.gitlab.url}/{self.path}"
+
+    def fork(self, path: str | None = None, **settings: Any) -> Project:
+        settings = {"default_branch": self.default_branch, **settings}
+        return self.gitlab.add_project(path or f"dev/{self.name}", forked_from=self, **settings)
+
+    # Members and their rights
+
+    def set_role(self, username: str, role: str | None, inherited: bool = False) -> None:
+        """Make this the user's only membership, direct or through a group. None removes it."""
+        self.direct_roles.pop(username, None)
+        self.inherited_roles.pop(username, None)
+        if role:
+            roles = self.inherited_roles if inherited else self.direct_roles
+            roles[username] = Role[role.upper()]
+
+    def role_of(self, username: str) -> Role:
+        return self.direct_roles.get(username) or self.inherited_roles.get(username, Role.NOBODY)
+
+    def protect(
+        self,
+        name: str,
+        merge: str | Sequence[str | User] = "maintainer",
+        push: str | Sequence[str | User] = "maintainer",
+    ) -> None:
+        rule_id = self.gitlab.next_id("protection")
+        self.protections[name] = Protection(rule_id, name, Access.of(merge), Access.of(push))
+
+    def unprotect(self, name: str) -> None:
+        del self.protections[name]
+
+    def protections_of(self, branch: str) -> list[Protection]:
+        return [rule for rule in self.protections.values() if rule.covers(branch)]
+
+    def may_merge(self, username: str, branch: str) -> bool:
+        role = self.role_of(username)
+        if role < Role.DEVELOPER or self.gitlab.users[username].state != "active":
+            return False
+        accesses = [a for rule in self.protections_of(branch) for a in (rule.merge, rule.push)]
+        return not accesses or any(access.admits(username, role) for access in accesses)
+
+    # The repository
+
+    def new_commit(self, *parents: str, title: str, by: str) -> str:
+        """Write a commit that no branch points at yet."""
+        return self.gitlab.commits.add(*parents, title=title, author=by, at=self.gitlab.now())
+
+    def resolve(self, ref: str) -> Commit | None:
+        name = self.default_branch if ref == "HEAD" else ref.removeprefix("refs/heads/")
+        return self.gitlab.commits.expand(self.branches.get(name, ref))
+
+    def contains(self, branch: str, sha: str) -> bool:
+        return self.gitlab.commits.is_ancestor(sha, self.branches[branch])
+
+    def add_branch(self, name: str, start: str | None = None, by: str = "dev") -> str:
+        """Branch off at `start`, a branch or a SHA, or else off the default branch."""
+        start = start or self.default_branch
+        self.move_branch(name, self.branches.get(start, start), by)
+        return self.branches[name]
+
+    def commit(self, branch: str, by: str = "dev", refresh: bool = True) -> str:
+        """Push one new commit."""
+        sha = self.new_commit(self.branches[branch], title=f"Change {branch}", by=by)
+        self.move_branch(branch, sha, by, refresh)
+        return sha
+
+    def push(self, branch: str, sha: str, by: str = "dev", refresh: bool = True) -> None:
+        """Push an existing commit, which merges every merge request that it brings in."""
+        self.move_branch(branch, sha, by, refresh)
+        for mr in self.merge_requests.values():
+            if mr.is_open and mr.target_branch == branch and self.contains(branch, mr.head):
+                merging.record(mr, by, landed=mr.head)
+
+    def move_branch(self, branch: str, sha: str, by: str, refresh: bool = True) -> None:
+        if sha not in self.gitlab.commits:
+            raise LookupError(f"{sha} is no commit: make one with new_commit()")
+        before = self.branches.get(branch, NO_COMMIT)
+        self.branches[branch] = sha
+        events.push(self, branch, before, sha, by)
+        if refresh:
+            for mr in self.merge_requests_from[branch]:
+                mr.refresh(by)
+
+    def delete_branch(self, name: str, by: str = "dev") -> None:
+        events.push(self, name, self.branches.pop(name), NO_COMMIT, by)
+        for mr in self.merge_requests_from[name]:
+            if mr.is_open:
+                mr.close(by)
+
+    # What lives in the project
+
+    def open_mr(
+        self,
+        pipeline: str | None = "success",
+        *,
+        title: str | None = None,
+        author: str = "dev",
+        target: str | None = None,
+        source: str | None = None,
+        source_project: Project | None = None,
+        draft: bool = False,
+        conflict: bool = False,
+    ) -> MergeRequest:
+        """Open an already checked merge request. Missing branches are created."""
+        iid = len(self.merge_requests) + 1
+        title = title or f"Change {iid}"
+        target = target or self.default_branch
+        source = source or f"feature-{iid}"
+        source_project = source_project or self
+        if target not in self.branches:
+            self.add_branch(target)
+        if source not in source_project.branches:
+            head = self.new_commit(self.branches[target], title=title, by=author)
+            source_project.move_branch(source, head, author)
+
+        title = f"Draft: {title}" if draft else title
+        mr = MergeRequest(self, iid, title, author, source_project, source, target, conflict)
+        self.merge_requests[iid] = mr
+        source_project.merge_requests_from[source].append(mr)
+        events.merge_request(mr, "open", author)
+        if pipeline:
+            mr.add_pipeline(pipeline)
+        return mr
+
+    def add_pipeline(
+        self, ref: str, status: str = "running", sha: str | None = None, source: str = "push"
+    ) -> Pipeline:
+        return Pipeline(self, ref, sha or self.branches[ref], source).start(status)
+
+    def add_hook(
+        self, url: str, token: str | None = None, signing_token: str | None = None
+    ) -> Hook:
+        """Subscribe to comments, merge requests, pipelines, jobs and pushes."""
+        hook = Hook(self, self.gitlab.next_id("hook"), url, token, signing_token)
+        self.hooks.append(hook)
+        return hook

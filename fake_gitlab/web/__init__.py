@@ -1,0 +1,1 @@
+"""HTTP in general: messages, routing, faults, and the two ways in."""

@@ -1,0 +1,82 @@
+"""Requests and responses, the same over a socket and in-process."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import parse_qsl
+
+
+@dataclass(eq=False)
+class Request:
+    """A request, which is also its own entry in the log."""
+
+    method: str
+    path: str  # Still percent-encoded, since `%2F` and `/` route differently.
+    params: dict[str, Any]
+    headers: dict[str, str] = field(repr=False)
+    malformed: bool = False
+    user: str | None = None
+    status: int | None = None
+    time: float = 0.0
+
+    @classmethod
+    def parse(cls, method: str, target: str, headers: dict[str, str], body: bytes) -> Self:
+        path, _, query = target.partition("?")
+        request = cls(method, path, _form(query), headers)
+        if body and "json" in headers.get("content-type", ""):
+            try:
+                request.params.update(**json.loads(body) or {})
+            except (ValueError, TypeError, RecursionError):
+                request.malformed = True
+        else:
+            request.params.update(_form(body.decode(errors="replace")))
+        return request
+
+    @property
+    def token(self) -> str | None:
+        scheme, _, bearer = self.headers.get("authorization", "").partition(" ")
+        return self.headers.get("private-token") or (bearer if scheme.lower() == "bearer" else None)
+
+
+def _form(encoded: str) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    lists: dict[str, list[str]] = {}
+    for name, value in parse_qsl(encoded, keep_blank_values=True):
+        if name.endswith("[]"):
+            lists.setdefault(name.removesuffix("[]"), []).append(value)
+        else:
+            params[name] = value
+    return params | lists
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    body: bytes = b""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+def reply(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """Send text and bytes as they are, and anything else as JSON."""
+    if isinstance(content, str | bytes):
+        body = content.encode(errors="replace") if isinstance(content, str) else content
+        kind = "text/plain; charset=utf-8"
+    else:
+        body, kind = json.dumps(content).encode(), "application/json"
+    extra = {name.lower(): str(value) for name, value in (headers or {}).items()}
+    return Response(status, body, {"content-type": kind, **extra})
+
+
+class Refusal(Exception):
+    """Ends a request with an error body, which GitLab keys by `message` or by `error`."""
+
+    def __init__(self, status: int, message: object = None, **body: str) -> None:
+        self.response = reply(body or {"message": message}, status)
+
+
+class ConnectionLost(Exception):
+    """Ends a request with no response at all."""
+
+
+Handler = Callable[[Request], Awaitable[Response]]

@@ -1,0 +1,1 @@
+"""Outgoing webhooks: who subscribes, what is said, and how it gets there."""

@@ -1,0 +1,111 @@
+"""Delivers webhooks as GitLab does: each on its own, in no order, and never twice by itself."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import hmac
+import json
+import uuid
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import httpx
+
+from fake_gitlab.background import Background
+from fake_gitlab.webhooks.hook import Attempt, Delivery, Hook, is_local
+
+if TYPE_CHECKING:
+    from fake_gitlab.instance import GitLab
+    from fake_gitlab.model.project import Project
+
+TIMEOUT_SECONDS = 10
+
+
+class Sender:
+    def __init__(self, gitlab: GitLab) -> None:
+        self.pending = Background()
+        self._gitlab = gitlab
+        self._sockets: dict[bool, httpx.AsyncHTTPTransport] = {}
+
+    def emit(self, project: Project, event: str, build: Callable[[], dict[str, Any]]) -> None:
+        self._gitlab.changed()
+        for hook in project.hooks:
+            if hook.wants(event):
+                delivery = self.address(hook, event, build())
+                for delay in self._gitlab.hook_delays(delivery):
+                    self.pending.spawn(self._send_after(delay, delivery))
+
+    def address(self, hook: Hook, event: str, payload: dict[str, Any]) -> Delivery:
+        return Delivery(hook, event, payload, key=self._uuid())
+
+    async def send(self, delivery: Delivery) -> Attempt:
+        gitlab, hook = self._gitlab, delivery.hook
+        body = json.dumps(delivery.payload).encode()
+        headers = self._headers(delivery, body)
+        status = None
+        if not gitlab.allow_local_hooks and is_local(hook.url):
+            text = "URL is blocked: Requests to the local network are not allowed"
+        else:
+            try:
+                status, text = await self._post(hook, headers, body)
+            except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+                text = str(error) or type(error).__name__
+        attempt_id = gitlab.next_id("attempt")
+        attempt = Attempt(attempt_id, delivery, hook.url, headers, status, text, gitlab.now())
+        hook.record(attempt)
+        gitlab.changed()
+        return attempt
+
+    async def aclose(self) -> None:
+        await self.pending.cancel()
+        while self._sockets:
+            await self._sockets.popitem()[1].aclose()
+
+    async def _send_after(self, delay: float, delivery: Delivery) -> None:
+        await asyncio.sleep(delay)
+        await self.send(delivery)
+
+    async def _post(self, hook: Hook, headers: dict[str, str], body: bytes) -> tuple[int, str]:
+        transport = self._gitlab.hook_transport or self._socket_transport(hook)
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            request = httpx.Request("POST", hook.url, headers=headers, content=body)
+            response = await transport.handle_async_request(request)
+            try:
+                await response.aread()
+            finally:
+                await response.aclose()
+        return response.status_code, response.text[:8192]
+
+    def _socket_transport(self, hook: Hook) -> httpx.AsyncHTTPTransport:
+        # Loading the certificate store is slow enough to show in a bot's measured latency.
+        verify = hook.enable_ssl_verification and hook.url.startswith("https:")
+        if verify not in self._sockets:
+            limits = httpx.Limits(max_connections=100, max_keepalive_connections=0)
+            self._sockets[verify] = httpx.AsyncHTTPTransport(verify=verify, limits=limits)
+        return self._sockets[verify]
+
+    def _headers(self, delivery: Delivery, body: bytes) -> dict[str, str]:
+        hook = delivery.hook
+        timestamp = str(int(self._gitlab.now().timestamp()))
+        headers = {
+            "Content-Type": "application/json",
+            "User-Agent": f"GitLab/{self._gitlab.version}",
+            "X-Gitlab-Event": delivery.event,
+            "X-Gitlab-Event-UUID": self._uuid(),
+            "X-Gitlab-Instance": self._gitlab.url,
+            "X-Gitlab-Webhook-UUID": self._uuid(),
+            "Idempotency-Key": delivery.key,
+            "webhook-id": delivery.key,
+            "webhook-timestamp": timestamp,
+        }
+        if hook.token:
+            headers["X-Gitlab-Token"] = hook.token
+        if hook.signing_token:
+            key = base64.b64decode(hook.signing_token.removeprefix("whsec_"))
+            digest = hmac.digest(key, f"{delivery.key}.{timestamp}.".encode() + body, "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
+        return headers
+
+    def _uuid(self) -> str:
+        return str(uuid.UUID(int=self._gitlab.next_id("uuid"), version=4))
