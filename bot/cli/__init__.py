@@ -1,0 +1,47 @@
+"""The `pinmerge` command. Start-up is part of every call, so each command loads on demand."""
+
+import signal
+import sys
+from importlib import import_module
+
+COMMANDS = {
+    "merge": "merge exactly the reviewed commit, with your own token",
+    "wait": "block until something is true, and print one JSON line",
+    "serve": "run the bot that merges on a comment",
+    "demo": "watch the bot at work on a bundled fake GitLab",
+}
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+_END_IN_A_VERDICT = ("merge", "wait")
+
+
+def main() -> int:
+    name, *arguments = sys.argv[1:] or [""]
+    if name in _END_IN_A_VERDICT:
+        # Held back until there is a handler that can answer with a verdict.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    if name in COMMANDS:
+        code: int = import_module(f"{__name__}.{name}").main(arguments)
+        return code
+    if name == "--version":
+        from importlib.metadata import version
+
+        print("pinmerge", version("pinmerge"))
+        return 0
+    if name in ("-h", "--help", "help"):
+        print(_usage())
+        return 0
+    print(_usage(), file=sys.stderr)
+    if name:
+        from waits.core.spec import unknown
+
+        print(f"\npinmerge: {unknown('command', name, COMMANDS)}", file=sys.stderr)
+    return 2
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items())
+    return (
+        f"usage: pinmerge COMMAND [--help]\n\n{commands}\n\n"
+        "example:\n  pinmerge merge 'shop/api!12' --sha 4f2a9c1"
+    )

@@ -1,0 +1,93 @@
+"""The frame of every command that ends in a verdict: one JSON line, whatever happens."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, TextIO
+
+from bot.cli import STOP_SIGNALS
+from bot.cli.arguments import Parser
+from waits.core.engine import Wait
+from waits.core.secrets import redact
+from waits.core.spec import TIMEOUT, Sources
+from waits.core.verdict import Pending, Result, Stop, Verdict, cancelled, dumps, unexpected
+
+
+@dataclass(frozen=True)
+class Errand:
+    run: Callable[[Wait, Sources], Awaitable[Verdict]]
+    timeout: float
+    quiet: bool
+
+
+def read_errand(parser: Parser, arguments: list[str]) -> tuple[dict[str, Any], float, bool]:
+    """A command's own values, then the timeout and quiet that all of them share."""
+    parser.add_option(TIMEOUT)
+    parser.add_argument("--quiet", action="store_true", help="print nothing on stderr")
+    values = vars(parser.read(arguments))
+    timeout = values.pop("timeout")
+    seconds = TIMEOUT.default if timeout is None else TIMEOUT.read(timeout)
+    return values, seconds, values.pop("quiet")
+
+
+def conclude(condition: str | None, prepare: Callable[[], Errand]) -> NoReturn:
+    try:
+        errand = _load_quickly(prepare)
+    except Stop as stop:
+        _exit(condition, stop.verdict)
+    except Exception as exception:
+        _exit(condition, unexpected(exception))
+    asyncio.run(_run(condition, errand))
+
+
+def _load_quickly(prepare: Callable[[], Errand]) -> Errand:
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # httpx's CLI, which loads rich
+    gc.disable()  # importing makes many objects and no garbage
+    try:
+        return prepare()
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+async def _run(condition: str | None, errand: Errand) -> NoReturn:
+    def report(state: Pending) -> None:
+        if not errand.quiet:
+            _say(f"{state.reason}: {redact(state.message, os.environ)}", sys.stderr)
+
+    def interrupt(number: signal.Signals) -> None:
+        received.append(number)
+        wait.stop(cancelled("interrupted", f"Stopped by {number.name}."))
+
+    wait = Wait(errand.timeout, report=report)
+    received: list[int] = []
+    for number in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    try:
+        verdict = await errand.run(wait, Sources(os.environ))
+    except Stop as stop:
+        verdict = stop.verdict
+    except Exception as exception:
+        verdict = unexpected(exception)
+    interrupted = received and verdict.result is Result.CANCELLED
+    _exit(condition, verdict, wait.elapsed, 128 + received[0] if interrupted else None)
+
+
+def _exit(
+    condition: str | None, verdict: Verdict, elapsed: float = 0, code: int | None = None
+) -> NoReturn:
+    verdict = replace(verdict, message=redact(verdict.message, os.environ))
+    _say(dumps(verdict.line(condition, elapsed)), sys.stdout)
+    # An orderly exit would wait for threads that cannot be cancelled, such as a DNS look-up.
+    os._exit(code or verdict.result.exit_code)
+
+
+def _say(line: str, stream: TextIO) -> None:
+    with suppress(OSError):  # a reader that has gone changes neither the merge nor the exit code
+        print(" ".join(line.splitlines()), file=stream, flush=True)

@@ -1,0 +1,90 @@
+"""The gate's rules, in the order in which they apply. Nothing here does I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from waits.conditions.merge_rules import statuses
+from waits.conditions.merge_rules.head import Head, judge_head
+from waits.conditions.merge_rules.pipelines import Checks, CiRule
+from waits.conditions.merge_rules.statuses import patiently
+from waits.core.verdict import Pace, Pending, Verdict, blocked, denied
+from waits.sources.gitlab.models import MergeRequest, Project
+
+_WAYS_OUT = ", or set ci to external (commit statuses count) or gitlab (GitLab's setting decides)"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Terms:
+    """What was asked for."""
+
+    sha: str
+    target: str | None = None
+    """None: the one that the first reading shows."""
+    ci: CiRule = "required"
+    wait_for_people: bool = False
+    bypass_train: bool = False
+    squash: bool = False
+    remove_source_branch: bool = False
+    dry_run: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    """What the bot holds against a request, beyond what binds every caller."""
+
+    refusal: Verdict | None = None
+    unapproved: Verdict | None = None
+    evidence: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    head: Head
+    target: str
+    project: Project
+    checks: Checks | None
+    """None where CI has no say."""
+    review: Review
+    pace: Pace
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    now: datetime
+    age: float
+    """Seconds since the request was made."""
+    left: float
+    hold: Pending | Verdict | None = None
+    """A pause or a freeze."""
+
+
+def judge(terms: Terms, reading: Reading, moment: Moment) -> Pending | Verdict | None:
+    """The first thing that stands in the way. None if the MR is ready."""
+    mr, checks, patient = reading.head.mr, reading.checks, terms.wait_for_people
+    return (
+        judge_head(reading.head, reading.target)
+        or reading.review.refusal
+        or (None if mr.can_merge else no_merge_rights(mr))
+        or _merge_train(reading.project, terms)
+        or (checks and checks.red())
+        or statuses.needs_commit(mr)
+        or patiently(statuses.needs_person(mr) or reading.review.unapproved, patient, reading.pace)
+        or (checks and (patiently(checks.manual(), patient, checks.pace) or checks.skipped()))
+        or moment.hold
+        or statuses.too_late(mr, moment.now, moment.left)
+        or (checks and (checks.absent(moment.age, _WAYS_OUT) or checks.running()))
+        or statuses.transient(mr, moment.now)
+    )
+
+
+def no_merge_rights(mr: MergeRequest) -> Verdict:
+    message = f"The token's user may not merge into {mr.target_branch}; grant it that right."
+    return denied("no_merge_rights", message)
+
+
+def _merge_train(project: Project, terms: Terms) -> Verdict | None:
+    if project.merge_trains and not terms.bypass_train:
+        message = "The project uses merge trains, which a direct merge would jump; join the train."
+        return blocked("merge_train", message)
+    return None

@@ -1,0 +1,111 @@
+"""What the gate reads: everything before it acts, and as little as it can while it waits."""
+
+import asyncio
+from dataclasses import replace
+
+from bot.gate.judge import Reading, Terms
+from bot.gate.overseer import Overseer
+from waits.conditions.merge_rules.head import Head, HeadReader
+from waits.conditions.merge_rules.pipelines import Checks, ChecksReader, has_ci
+from waits.conditions.merge_rules.statuses import Needs, classify
+from waits.core.engine import together
+from waits.core.times import MINUTE
+from waits.core.verdict import Pace
+from waits.sources.gitlab.api import Refused
+from waits.sources.gitlab.client import GitLab
+from waits.sources.gitlab.models import Pipeline, Project
+from waits.sources.gitlab.refs import Ref
+
+_USUAL_CALLS = 6
+_PROJECT_KEEPS = MINUTE
+_READING_KEEPS = 10 * MINUTE
+
+
+class Reader:
+    def __init__(self, gitlab: GitLab, ref: Ref, terms: Terms, overseer: Overseer) -> None:
+        self.heads = HeadReader(gitlab, ref, terms.sha)
+        self.target = terms.target
+        self._gitlab = gitlab
+        self._ref = ref
+        self._terms = terms
+        self._overseer = overseer
+        self._checks = ChecksReader(gitlab, trust_external=terms.ci != "required")
+        self._time = asyncio.get_running_loop().time
+        self._last: Reading | None = None
+        self._read_at = 0.0
+        self._project: tuple[Project, float] | None = None
+        self._has_ci = False
+
+    async def read(self) -> Reading:
+        """Everything that a verdict or a merge call rests on, in one round trip as a rule."""
+        self._last = None
+        async with self._gitlab.api.budget.reserve(_USUAL_CALLS):
+            head, project, pipelines, review = await together(
+                self.heads.read(), self._read_project(), self._pipelines(), self._overseer.read()
+            )
+            checks = await self._read_checks(head, project, pipelines)
+        self.target = self.target or head.mr.target_branch
+        pace = self._gitlab.pace(project.id)
+        self._last = Reading(head, self.target, project, checks, review(head, project), pace)
+        self._read_at = self._time()
+        return self._last
+
+    async def glance(self) -> Reading | None:
+        """The last reading, with the MR and its pipelines up to date. Good only for waiting on.
+
+        None if that would not be enough to notice the end of the wait.
+        """
+        last = self._last
+        if not last or not last.head.is_open_at_reviewed or last.review.unapproved:
+            return None
+        if self._time() - self._read_at > _READING_KEEPS:
+            return None
+        head, checks = await self.heads.read(), last.checks
+        if checks is None:
+            return None if _awaits_ci(head) else replace(last, head=head)
+        if _head_pipeline_tells_all(checks, head):
+            pipeline = head.mr.head_pipeline
+            checks = checks.updated(pipeline) if pipeline else checks
+        else:
+            checks = await self._checks.read(head, await self._pipelines())
+        self._last = replace(last, head=head, checks=checks)
+        return self._last
+
+    async def _read_project(self) -> Project:
+        if not self._project or self._time() - self._project[1] > _PROJECT_KEEPS:
+            self._project = await self._gitlab.project(self._ref.project), self._time()
+        return self._project[0]
+
+    async def _pipelines(self) -> list[Pipeline]:
+        try:
+            return await self._gitlab.mr_pipelines(self._ref)
+        except Refused as refusal:
+            if refusal.status == 403:  # CI is switched off
+                return []
+            raise
+
+    async def _read_checks(
+        self, head: Head, project: Project, pipelines: list[Pipeline]
+    ) -> Checks | None:
+        if not head.is_open_at_reviewed or (self._terms.ci == "gitlab" and not _awaits_ci(head)):
+            return None
+        self._has_ci = (
+            self._has_ci
+            or bool(pipelines)
+            or _awaits_ci(head)
+            or await has_ci(self._gitlab, project, head)
+        )
+        return await self._checks.read(head, pipelines) if self._has_ci else None
+
+
+def _awaits_ci(head: Head) -> bool:
+    return classify(head.mr)[0] is Needs.CI
+
+
+def _head_pipeline_tells_all(checks: Checks, head: Head) -> bool:
+    """Whether the MR's own reply can stand in for the list of its pipelines."""
+    awaited = {each.id for each in checks.pipelines if each.status != "success"}
+    if not awaited:
+        return bool(checks.pipelines) and not _awaits_ci(head)
+    linked = head.mr.head_pipeline
+    return checks.pace is Pace.ANNOUNCED and linked is not None and awaited == {linked.id}

@@ -1,0 +1,53 @@
+from dataclasses import dataclass
+from typing import get_args
+
+from bot.gate.gate import Gate
+from bot.gate.judge import Terms
+from waits.conditions.merge_rules.pipelines import CiRule
+from waits.conditions.merge_rules.spec import MergeabilitySpec
+from waits.core.engine import Wait
+from waits.core.spec import Sources, one_of, option, parse_sha, switch
+from waits.core.verdict import Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merge(MergeabilitySpec):
+    """Merge exactly the reviewed commit, with your own token.
+
+    Waits out what is transient, such as a running pipeline, and stops at once on what is not.
+    If the MR's head is another commit, nothing is merged and the result is head_moved.
+    """
+
+    example = "pinmerge merge 'shop/api!12' --sha 4f2a9c1"
+
+    sha: str = option("SHA", "the reviewed commit", parse_sha)
+    target_branch: str | None = option("B", "refuse any other target", default=None)
+    ci: CiRule = option(
+        "RULE",
+        "required: a green pipeline for this SHA; external: commit statuses count too;"
+        " gitlab: the project's own setting decides",
+        one_of(*get_args(CiRule)),
+        default="required",
+    )
+    merge_train: str = option(
+        "RULE",
+        "refuse or bypass, in a project with merge trains",
+        one_of("refuse", "bypass"),
+        default="refuse",
+    )
+    squash: bool = switch("squash the commits")
+    remove_source_branch: bool = switch("delete the source branch afterwards")
+    dry_run: bool = switch("wait and judge as usual, but do not merge")
+
+    async def run(self, wait: Wait, sources: Sources) -> Verdict:
+        terms = Terms(
+            sha=self.sha,
+            target=self.target_branch,
+            ci=self.ci,
+            wait_for_people=self.wait_for_people,
+            bypass_train=self.merge_train == "bypass",
+            squash=self.squash,
+            remove_source_branch=self.remove_source_branch,
+            dry_run=self.dry_run,
+        )
+        return await Gate(wait, *self.locate(sources), terms).run()

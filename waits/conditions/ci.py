@@ -1,0 +1,145 @@
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from waits.conditions.merge_rules.head import HeadReader, judge_head
+from waits.conditions.merge_rules.pipelines import (
+    RED,
+    Checks,
+    ChecksReader,
+    deciding,
+    read_checks,
+    receipt,
+)
+from waits.conditions.merge_rules.spec import PROJECT_HELP
+from waits.core.engine import Wait, together
+from waits.core.spec import Sources, Spec, option, parse_count, parse_sha, reject
+from waits.core.verdict import NotYet, Pace, Pending, Stop, Verdict, blocked, failed, ok
+from waits.sources.gitlab.client import GitLab, commit_topic
+from waits.sources.gitlab.models import Job
+from waits.sources.gitlab.refs import Ref, locate, locate_project
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ci(Spec):
+    """A pipeline, a job, or the CI of an MR or a commit has passed.
+
+    Fails at once when it is red, naming the failed jobs, or needs a manual job. For an MR or a
+    commit, the newest MR pipeline and the newest branch pipeline must both pass.
+    """
+
+    example = "pinmerge wait ci 'shop/api!12' --timeout 30m"
+
+    target: str | None = option("URL|MR", "a pipeline's or job's URL, or an MR", default=None)
+    project: str | None = option("P", PROJECT_HELP, default=None)
+    pipeline: int | None = option("ID", "a pipeline of the project", parse_count, default=None)
+    job: int | None = option("ID", "a job of the project", parse_count, default=None)
+    sha: str | None = option("SHA", "a commit, or the MR's expected head", parse_sha, default=None)
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.target or self.sha, self.pipeline, self.job))) != 1:
+            reject("Give one of a URL or MR, --pipeline, --job and --sha.")
+
+    async def run(self, wait: Wait, sources: Sources) -> Verdict:
+        gitlab = GitLab.of(sources)
+        if self.target:
+            ref = locate(self.target, self.project, gitlab.account, sources.environ)
+        else:
+            project = locate_project(self.project, gitlab.account, sources.environ)
+            if self.sha:
+                return await _of_commit(wait, gitlab, project, self.sha)
+            ref = Ref(project, "jobs" if self.job else "pipelines", self.job or self.pipeline or 0)
+        if self.sha and ref.kind != "merge_requests":
+            reject("--sha goes with an MR or with --project, not with a pipeline or job.")
+        with gitlab.waking(wait.signal, ref):
+            match ref.kind:
+                case "merge_requests":
+                    return await _of_merge_request(wait, gitlab, ref, self.sha)
+                case "pipelines":
+                    return await _of_pipeline(wait, gitlab, ref)
+                case "jobs":
+                    pace = gitlab.pace(ref.project)
+                    return await wait.until(lambda: gitlab.job(ref), lambda j: judge_job(j, pace))
+
+
+def judge_checks(checks: Checks, age: float) -> Pending | Verdict:
+    objection = (
+        checks.red()
+        or checks.manual()
+        or checks.skipped()
+        or checks.absent(age)
+        or checks.running()
+    )
+    passed = [each for each in checks.pipelines if each.status == "success"]
+    return objection or ok(**receipt(passed[0]), failed_jobs=[])
+
+
+def judge_job(job: Job, pace: Pace) -> Pending | Verdict:
+    fields = {"job": job.id, "name": job.name, "status": job.status, "url": job.url}
+    if job.status == "success":
+        return ok(**fields, duration=job.duration, failed_jobs=[])
+    if job.status in RED:
+        message = f"Job {job.name} ended as {job.failure_reason or job.status}; read its log."
+        jobs = [{"name": job.name, "url": job.url}]
+        return failed("job_failed", message, **fields, duration=job.duration, failed_jobs=jobs)
+    if job.status in ("manual", "skipped"):
+        message = f"Job {job.name} is {job.status}, and will not run by itself."
+        return blocked(f"job_{job.status}", message, **fields)
+    return Pending("job_running", f"Job {job.name} is {job.status}.", fields, pace)
+
+
+async def _of_pipeline(wait: Wait, gitlab: GitLab, ref: Ref) -> Verdict:
+    async def observe() -> Checks:
+        pipeline = await gitlab.pipeline(ref.project, ref.id)
+        return await read_checks(gitlab, ref.project, (pipeline,), gitlab.pace(ref.project))
+
+    return await wait.until(observe, lambda checks: judge_checks(checks, wait.elapsed))
+
+
+async def _of_commit(wait: Wait, gitlab: GitLab, project: str, sha: str) -> Verdict:
+    async def observe() -> Checks:
+        nonlocal sha
+        if len(sha) not in (40, 64):
+            _, commit = await together(gitlab.project(project), gitlab.commit(project, sha))
+            if commit is None:
+                reject(f"No single commit starts with {sha}; give the full SHA.", "unknown_sha")
+            sha = commit.sha
+        pipelines = deciding(await gitlab.commit_pipelines(project, sha), trust_external=True)
+        checks = await read_checks(gitlab, project, pipelines, gitlab.pace(project))
+        return await _with_durations(gitlab, project, checks)
+
+    with gitlab.waking(wait.signal, commit_topic(sha)):
+        verdict = await wait.until(observe, lambda checks: judge_checks(checks, wait.elapsed))
+    return verdict.adding(sha=sha)
+
+
+async def _of_merge_request(wait: Wait, gitlab: GitLab, ref: Ref, sha: str | None) -> Verdict:
+    heads = HeadReader(gitlab, ref, sha)
+    pipelines = ChecksReader(gitlab, trust_external=True)
+
+    async def observe() -> Checks | Pending | Verdict:
+        head = await heads.read()
+        # The answer is about one commit: the head that the wait began with.
+        heads.sha = heads.sha or head.mr.head
+        objection = judge_head(head)
+        if objection and not (isinstance(objection, Verdict) and objection.ok):
+            return objection
+        gitlab.events.subscribe(wait.signal, commit_topic(head.reviewed))
+        checks = await pipelines.read(head, await gitlab.mr_pipelines(ref))
+        return await _with_durations(gitlab, ref.project, checks)
+
+    def judge(seen: Checks | Pending | Verdict) -> Pending | Verdict:
+        return judge_checks(seen, wait.elapsed) if isinstance(seen, Checks) else seen
+
+    verdict = await wait.until(observe, judge)
+    return verdict.adding(sha=heads.sha) if heads.sha else verdict
+
+
+async def _with_durations(gitlab: GitLab, project: str, checks: Checks) -> Checks:
+    """GitLab's lists leave the duration out, so fetch it once there is a receipt to write."""
+    if checks.unsettled and not checks.red():
+        return checks
+    with suppress(NotYet, Stop):
+        for pipeline in checks.pipelines:
+            whole = await gitlab.pipeline(pipeline.project_id or project, pipeline.id)
+            checks = checks.updated(replace(pipeline, duration=whole.duration))
+    return checks

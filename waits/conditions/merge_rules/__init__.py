@@ -1,0 +1,1 @@
+"""What the GitLab waits and the merge gate share: how a merge request is read and judged."""

@@ -1,0 +1,109 @@
+"""Is this still the merge request that was reviewed: open, at that SHA, into that target?"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from waits.core.engine import together
+from waits.core.spec import reject
+from waits.core.verdict import NotYet, Pending, Stop, Verdict, blocked, closed, head_moved, ok
+from waits.sources.gitlab.client import GitLab
+from waits.sources.gitlab.models import MergeRequest, Version
+from waits.sources.gitlab.refs import Ref
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    mr: MergeRequest
+    reviewed: str
+    early: bool = False
+    """The reviewed SHA is pushed, but GitLab has not made it the MR's head yet."""
+    landed: str | None = None
+
+    @property
+    def is_open_at_reviewed(self) -> bool:
+        return self.mr.state == "opened" and self.mr.head == self.reviewed
+
+
+class HeadReader:
+    """Reads one MR against one SHA, or against whichever head it has if `sha` is None."""
+
+    def __init__(self, gitlab: GitLab, ref: Ref, sha: str | None) -> None:
+        self._gitlab = gitlab
+        self._ref = ref
+        self.sha = sha
+        """In full from the first reading on."""
+
+    async def read(self) -> Head:
+        reading = self._gitlab.merge_request(self._ref)
+        if self.sha is None or len(self.sha) in (40, 64):
+            return await self.place(await reading)
+        mr, versions = await together(reading, self._gitlab.versions(self._ref))
+        if mr.head is None:
+            return Head(mr, self.sha)
+        self.sha = expand(self.sha, versions)
+        return await self.place(mr)
+
+    async def place(self, mr: MergeRequest) -> Head:
+        reviewed = self.sha or mr.head or ""
+        if mr.head == reviewed:
+            landed = await self._landed(mr, reviewed) if mr.state == "merged" else None
+            return Head(mr, reviewed, landed=landed)
+        if mr.state != "opened" or mr.source_project_id is None:
+            return Head(mr, reviewed)
+        tip = await self._gitlab.branch_tip(mr.source_project_id, mr.source_branch)
+        return Head(mr, reviewed, early=tip == reviewed)
+
+    async def _landed(self, mr: MergeRequest, sha: str) -> str | None:
+        if mr.merge_commit:
+            return mr.merge_commit
+        # A fast-forward lands the head itself, unless GitLab rebased it first. It does not say.
+        with suppress(NotYet, Stop):
+            if await self._gitlab.contains(mr.project_id, mr.target_branch, sha):
+                return sha
+        return None
+
+
+def expand(prefix: str, versions: list[Version]) -> str:
+    """Only among registered heads: a commit pushed later may be crafted to share the prefix."""
+    matches = {version.head for version in versions if version.head.startswith(prefix)}
+    if not matches:
+        reject(f"No head of this MR starts with {prefix}; give the full SHA.", "unknown_sha")
+    if len(matches) > 1:
+        reject(f"Several heads of this MR start with {prefix}; give the full SHA.", "ambiguous_sha")
+    return matches.pop()
+
+
+def judge_head(head: Head, target: str | None = None) -> Pending | Verdict | None:
+    """State, then head, then target. None if the MR is open and still what was reviewed."""
+    mr = head.mr
+    if mr.state == "closed":
+        return closed("closed", "The MR is closed; reopen it and ask again.")
+    if mr.state == "locked":
+        return Pending("locked", "GitLab is merging the MR.")
+    if mr.head is None:
+        return Pending("preparing", "GitLab is still preparing the MR.")
+    if head.early:
+        return Pending("head_not_registered", "GitLab has not registered the push yet.")
+    if mr.head != head.reviewed:
+        return _moved(mr, mr.head, head.reviewed)
+    if target not in (None, mr.target_branch):
+        return target_changed(mr)
+    if mr.state == "merged":
+        return ok(merge_commit=head.landed)
+    return None
+
+
+def target_changed(mr: MergeRequest) -> Verdict:
+    if mr.state == "merged":
+        message = f"The MR was merged into {mr.target_branch}, not the target that was asked for."
+    else:
+        message = f"The MR's target has changed, to {mr.target_branch}; check it and ask again."
+    return blocked("target_changed", message, target_branch=mr.target_branch)
+
+
+def _moved(mr: MergeRequest, head: str, reviewed: str) -> Verdict:
+    if mr.state == "merged":
+        message = f"The MR was merged at {head[:8]}, not at the reviewed {reviewed[:8]}."
+        return head_moved("merged_at_other_sha", message, head=head)
+    message = f"The head is {head[:8]}, not the reviewed {reviewed[:8]}; review it and ask again."
+    return head_moved("new_head", message, head=head)

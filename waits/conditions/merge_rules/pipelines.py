@@ -1,0 +1,179 @@
+"""Which pipelines speak for a commit, and what they say."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from waits.conditions.merge_rules.head import Head
+from waits.core.engine import together
+from waits.core.verdict import Line, NotYet, Pace, Pending, Stop, Verdict, blocked, failed
+from waits.sources.gitlab.api import Refused
+from waits.sources.gitlab.client import GitLab
+from waits.sources.gitlab.models import Pipeline, Project
+
+CiRule = Literal["required", "external", "gitlab"]
+
+PIPELINE_GRACE = 120.0
+"""Seconds that GitLab gets to start a pipeline."""
+
+RED = frozenset({"failed", "canceled"})
+SETTLED = RED | {"success", "skipped", "manual"}
+_MOST_FAILED_JOBS = 50
+_DEEPEST_CHILD = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Checks:
+    """The pipelines that decide for one commit."""
+
+    pipelines: tuple[Pipeline, ...] = ()
+    failed_jobs: tuple[Line, ...] = ()
+    pace: Pace = Pace.POLLED
+
+    def having(self, statuses: Iterable[str]) -> Pipeline | None:
+        return next((each for each in self.pipelines if each.status in statuses), None)
+
+    @property
+    def unsettled(self) -> list[Pipeline]:
+        return [each for each in self.pipelines if each.status not in SETTLED]
+
+    def updated(self, pipeline: Pipeline) -> Self:
+        pipelines = (pipeline if each.id == pipeline.id else each for each in self.pipelines)
+        return replace(self, pipelines=tuple(pipelines))
+
+    def red(self) -> Verdict | None:
+        if not (pipeline := self.having({"failed"}) or self.having(RED)):
+            return None
+        names = ", ".join(job["name"][:80] for job in self.failed_jobs[:5])
+        what = "was canceled" if pipeline.status == "canceled" else "failed"
+        message = f"Pipeline {pipeline.id} {what}{names and f' in {names}'}; fix or retry it."
+        jobs = list(self.failed_jobs)
+        return failed("pipeline_failed", message, **receipt(pipeline), failed_jobs=jobs)
+
+    def manual(self) -> Verdict | None:
+        if not (pipeline := self.having({"manual"})):
+            return None
+        message = f"Pipeline {pipeline.id} waits for a manual job; play it."
+        return blocked("pipeline_manual", message, **receipt(pipeline))
+
+    def skipped(self) -> Verdict | None:
+        if {each.status for each in self.pipelines} != {"skipped"}:
+            return None
+        message = "CI was skipped for this commit; run a pipeline for it."
+        return blocked("pipeline_skipped", message, **receipt(self.pipelines[0]))
+
+    def absent(self, age: float, ways_out: str = "") -> Pending | Verdict | None:
+        """`age` is the time since the request was made."""
+        if self.pipelines:
+            return None
+        if age < PIPELINE_GRACE:
+            message = "No pipeline has started for this commit."
+            return Pending("no_pipeline", message, pace=self.pace, due=PIPELINE_GRACE - age)
+        message = f"No pipeline started for this commit in two minutes; run one{ways_out}."
+        return blocked("no_pipeline", message)
+
+    def running(self) -> Pending | None:
+        if not self.unsettled:
+            return None
+        pipeline = self.unsettled[0]
+        fields = {"pipeline": pipeline.id, "url": pipeline.url}
+        return Pending("pipeline_running", f"Pipeline {pipeline.id} is running.", fields, self.pace)
+
+
+def receipt(pipeline: Pipeline) -> Line:
+    line: Line = {"pipeline": pipeline.id, "status": pipeline.status, "url": pipeline.url}
+    return line if pipeline.duration is None else {**line, "duration": pipeline.duration}
+
+
+def deciding(pipelines: Iterable[Pipeline], *, trust_external: bool) -> tuple[Pipeline, ...]:
+    """Of one commit's pipelines, the newest of each kind, so that no kind can hide another."""
+    newest: dict[str, Pipeline] = {}
+    for pipeline in sorted(pipelines, key=lambda each: each.id, reverse=True):
+        kind = "merge_request" if pipeline.ref.startswith("refs/merge-requests/") else "branch"
+        if pipeline.source == "external":
+            # Anyone who can push can post a commit status, so a green one proves nothing.
+            if not trust_external and pipeline.status in ("success", "skipped"):
+                continue
+            kind = "external" if trust_external else kind
+        if pipeline.source != "parent_pipeline":
+            newest.setdefault(kind, pipeline)
+    return tuple(newest.values())
+
+
+async def read_checks(
+    gitlab: GitLab, project: str | int, pipelines: tuple[Pipeline, ...], pace: Pace
+) -> Checks:
+    jobs = await together(
+        *(_failed_jobs(gitlab, project, each) for each in pipelines if each.status in RED)
+    )
+    return Checks(pipelines, tuple(job for some in jobs for job in some)[:_MOST_FAILED_JOBS], pace)
+
+
+class ChecksReader:
+    """Picks out of an MR's pipelines those that tested the reviewed SHA."""
+
+    def __init__(self, gitlab: GitLab, *, trust_external: bool) -> None:
+        self._gitlab = gitlab
+        self._trust_external = trust_external
+        self._merged_heads: dict[str, str | None] = {}
+
+    async def read(self, head: Head, listed: list[Pipeline]) -> Checks:
+        mr = head.mr
+        own = [each for each in listed if each.sha == head.reviewed]
+        # A merged-results pipeline runs on a temporary commit, whose second parent is the head.
+        for pipeline in sorted(listed, key=lambda each: each.id, reverse=True):
+            if pipeline.source == "parent_pipeline":
+                continue
+            if pipeline.ref == f"refs/merge-requests/{mr.iid}/merge" and (
+                await self._merged_head(mr.project_id, pipeline.sha) == head.reviewed
+            ):
+                own.append(pipeline)
+                break
+        pipelines = deciding(own, trust_external=self._trust_external)
+        # A fork's pipelines run in the fork, where the target's webhook does not see them.
+        pace = self._gitlab.pace(mr.project_id, mr.source_project_id)
+        return await read_checks(self._gitlab, mr.project_id, pipelines, pace)
+
+    async def _merged_head(self, project: int, sha: str) -> str | None:
+        if sha not in self._merged_heads:
+            commit = await self._gitlab.commit(project, sha)
+            if commit is None:
+                return None
+            self._merged_heads[sha] = commit.parents[1] if len(commit.parents) == 2 else None
+        return self._merged_heads[sha]
+
+
+async def has_ci(gitlab: GitLab, project: Project, head: Head) -> bool:
+    """False only on proof: no pipeline ever, in source or target, and no CI file at the SHA."""
+    source = head.mr.source_project_id
+    # The CI file may live in another project, or at a URL.
+    if source is None or "@" in project.ci_file or "://" in project.ci_file:
+        return True
+    # With CI switched off, GitLab refuses to list pipelines.
+    listable = {source, project.id} - (set() if project.ci_enabled else {project.id})
+    try:
+        signs = await together(
+            gitlab.has_file(project.id, project.ci_file, head.reviewed),
+            *(gitlab.has_pipelines(each) for each in listable),
+        )
+    except Refused:
+        return True
+    return any(signs)
+
+
+async def _failed_jobs(
+    gitlab: GitLab, project: str | int, pipeline: Pipeline, depth: int = 0
+) -> list[Line]:
+    found: list[Line] = []
+    project = pipeline.project_id or project
+    # The names are a courtesy: red is red, even where the jobs cannot be read.
+    with suppress(Stop, NotYet):
+        for job in await gitlab.failed_jobs(project, pipeline.id):
+            if job.allow_failure:
+                continue
+            below = []
+            if job.downstream and depth < _DEEPEST_CHILD:
+                below = await _failed_jobs(gitlab, project, job.downstream, depth + 1)
+            found += below or [{"name": job.name, "url": job.url}]
+    return found

@@ -1,0 +1,24 @@
+from dataclasses import dataclass
+
+from waits.core.spec import Sources, Spec, option, switch
+from waits.sources.gitlab.client import GitLab
+from waits.sources.gitlab.refs import Ref, locate_mr
+
+PROJECT_HELP = "the project's path or id (default: CI_PROJECT_ID, then the git remote)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeRequestSpec(Spec):
+    """A spec whose target is a merge request."""
+
+    target: str = option("MR", "its URL, group/project!12, or 12")
+    project: str | None = option("P", PROJECT_HELP, default=None)
+
+    def locate(self, sources: Sources) -> tuple[GitLab, Ref]:
+        gitlab = GitLab.of(sources)
+        return gitlab, locate_mr(self.target, self.project, gitlab.account, sources.environ)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeabilitySpec(MergeRequestSpec):
+    wait_for_people: bool = switch("wait out drafts, approvals, threads and manual jobs")

@@ -1,0 +1,66 @@
+from dataclasses import dataclass
+from datetime import datetime
+
+from waits.conditions.merge_rules import statuses
+from waits.conditions.merge_rules.head import Head, HeadReader, judge_head
+from waits.conditions.merge_rules.pipelines import Checks, ChecksReader
+from waits.conditions.merge_rules.spec import MergeabilitySpec
+from waits.conditions.merge_rules.statuses import Needs, patiently
+from waits.core.engine import Wait
+from waits.core.spec import Sources, option, parse_sha
+from waits.core.verdict import Pace, Pending, Verdict, ok
+from waits.sources.gitlab.client import commit_topic
+
+
+@dataclass(frozen=True)
+class Seen:
+    head: Head
+    checks: Checks | None
+    """Read only while GitLab's status points at CI."""
+    pace: Pace
+    now: datetime
+    age: float
+    left: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mergeable(MergeabilitySpec):
+    """GitLab reports that the MR can merge.
+
+    Fails at once on a conflict, a moved head, CI that GitLab requires and is red, or anything
+    that needs a person. An MR that is already merged is ok.
+    """
+
+    example = "pinmerge wait mergeable 'shop/api!12' --sha 4f2a9c1"
+
+    sha: str | None = option("SHA", "fail if the head is another", parse_sha, default=None)
+
+    async def run(self, wait: Wait, sources: Sources) -> Verdict:
+        gitlab, ref = self.locate(sources)
+        heads = HeadReader(gitlab, ref, self.sha)
+        pipelines = ChecksReader(gitlab, trust_external=True)
+
+        async def observe() -> Seen:
+            head, checks = await heads.read(), None
+            gitlab.events.subscribe(wait.signal, commit_topic(head.reviewed))
+            if head.is_open_at_reviewed and statuses.classify(head.mr)[0] is Needs.CI:
+                checks = await pipelines.read(head, await gitlab.mr_pipelines(ref))
+            return Seen(head, checks, gitlab.pace(ref.project), wait.now(), wait.elapsed, wait.left)
+
+        with gitlab.waking(wait.signal, ref):
+            verdict = await wait.until(observe, self.judge)
+        return verdict.adding(sha=heads.sha) if heads.sha else verdict
+
+    def judge(self, seen: Seen) -> Pending | Verdict:
+        mr, checks, patient = seen.head.mr, seen.checks, self.wait_for_people
+        return (
+            judge_head(seen.head)
+            or (checks and checks.red())
+            or statuses.needs_commit(mr)
+            or patiently(statuses.needs_person(mr), patient, seen.pace)
+            or (checks and patiently(checks.manual(), patient, checks.pace))
+            or (checks and (checks.skipped() or checks.absent(seen.age) or checks.running()))
+            or statuses.too_late(mr, seen.now, seen.left)
+            or statuses.transient(mr, seen.now)
+            or ok(sha=mr.head)
+        )

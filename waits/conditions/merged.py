@@ -1,0 +1,30 @@
+from dataclasses import dataclass
+
+from waits.conditions.merge_rules.head import HeadReader, judge_head
+from waits.conditions.merge_rules.spec import MergeRequestSpec
+from waits.core.engine import Wait
+from waits.core.spec import Sources, option, parse_sha
+from waits.core.verdict import Pending, Verdict
+from waits.sources.gitlab.client import commit_topic
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merged(MergeRequestSpec):
+    """That very commit has been merged, by anyone.
+
+    Fails at once if the MR is closed, gets another head or is merged at another one.
+    """
+
+    example = "pinmerge wait merged 'shop/api!12' --sha 4f2a9c1"
+
+    sha: str = option("SHA", "the reviewed commit", parse_sha)
+
+    async def run(self, wait: Wait, sources: Sources) -> Verdict:
+        gitlab, ref = self.locate(sources)
+        heads = HeadReader(gitlab, ref, self.sha)
+        still_open = Pending("not_merged", "The MR is still open.", pace=gitlab.pace(ref.project))
+        with gitlab.waking(wait.signal, ref, commit_topic(self.sha)):
+            verdict: Verdict = await wait.until(
+                heads.read, lambda head: judge_head(head) or still_open
+            )
+        return verdict.adding(sha=heads.sha)

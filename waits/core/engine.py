@@ -1,0 +1,164 @@
+"""The one loop: observe, judge, and rest until a signal, a timer or the deadline."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from waits.core.pacing import rest_for
+from waits.core.signals import Signal
+from waits.core.times import DAY, Clock, utc_now
+from waits.core.verdict import NotYet, Pace, Pending, Result, Stop, Verdict
+
+Seen = TypeVar("Seen")
+Done = TypeVar("Done")
+
+safety_probe: ContextVar[bool] = ContextVar("safety_probe", default=False)
+"""True during a probe that only guards against a lost webhook, and so can be put off."""
+
+_NO_ANSWER = Pending("unreachable", "No answer has come.")
+
+
+class Wait:
+    """One caller's deadline and current state, over any number of `until` loops."""
+
+    def __init__(
+        self,
+        timeout: float,
+        *,
+        report: Callable[[Pending], None] = lambda state: None,
+        clock: Clock = utc_now,
+    ) -> None:
+        self.now = clock
+        self.time = asyncio.get_running_loop().time
+        self.report = report
+        self.signal = Signal()
+        self.news = True
+        """Whether the current probe is the first, or follows an event rather than a timer."""
+        self.routine = False
+        """Whether the next probe is a safety probe."""
+        self.state: Pending | None = None
+        self.deadline = self.time() + max(timeout, 0)
+        self._first_probe: float | None = None
+        self._state_since = self.time()
+        self._stopped: Verdict | None = None
+        self._cutoffs: dict[asyncio.Timeout, float] = {}
+
+    @property
+    def left(self) -> float:
+        return self.deadline - self.time()
+
+    @property
+    def elapsed(self) -> float:
+        return 0 if self._first_probe is None else self.time() - self._first_probe
+
+    async def until(
+        self,
+        observe: Callable[[], Awaitable[Seen]],
+        judge: Callable[[Seen], Pending | Done],
+        *,
+        after: Pending | None = None,
+        overtime: float = 0,
+    ) -> Done | Verdict:
+        """Probe until `judge` says anything but `Pending`, or the wait is over.
+
+        With `after`, start by resting in that state. `overtime` is allowed past the deadline.
+        """
+        if self._first_probe is None:
+            self._first_probe = self.time()
+        async with self.cutoff(overtime):
+            if after:
+                await self._rest(after)
+            while self.left + overtime > 0:
+                outcome = await self._probe(observe, judge)
+                if not isinstance(outcome, Pending):
+                    return outcome
+                await self._rest(outcome)
+        return self._stopped or self._timed_out()
+
+    def stop(self, verdict: Verdict) -> None:
+        """Bring the deadline forward to now, and end with `verdict` instead of a timeout."""
+        if self._stopped:
+            return
+        self._stopped = verdict
+        self.deadline = min(self.deadline, self.time())
+        for cutoff, overtime in self._cutoffs.items():
+            if not cutoff.expired():
+                cutoff.reschedule(self.deadline + overtime)
+
+    @asynccontextmanager
+    async def cutoff(self, overtime: float = 0) -> AsyncIterator[None]:
+        """Leave the block, without an error, `overtime` seconds after the deadline."""
+        cutoff = asyncio.timeout_at(self.deadline + overtime)
+        try:
+            async with cutoff:
+                self._cutoffs[cutoff] = overtime
+                yield
+        except TimeoutError:
+            if not cutoff.expired():
+                raise
+        finally:
+            del self._cutoffs[cutoff]
+
+    async def _probe(
+        self, observe: Callable[[], Awaitable[Seen]], judge: Callable[[Seen], Pending | Done]
+    ) -> Pending | Done | Verdict:
+        self.news = self.signal.take()
+        try:
+            if self.routine:
+                # It may queue for long behind other calls, and an event must not wait for that.
+                async with self.signal.interrupting():
+                    return judge(await _as_safety_probe(observe))
+                self.news = self.signal.take() or self.news
+            return judge(await observe())
+        except NotYet as trouble:
+            return trouble.pending
+        except Stop as stop:
+            return stop.verdict
+        finally:
+            self.routine = False
+
+    async def _rest(self, state: Pending) -> None:
+        before, self.state = self.state, state
+        if before is None or before.reason != state.reason:
+            self._state_since = self.time()
+        if before is None or (before.reason, before.message) != (state.reason, state.message):
+            self.report(state)
+        rest = rest_for(state, self.time() - self._state_since)
+        # Also with no hold: the deadline and other tasks get their turn between any two probes.
+        await asyncio.sleep(state.hold)
+        signalled = await self.signal.wait(None if rest is None else rest - state.hold)
+        self.routine = state.pace is Pace.ANNOUNCED and not signalled and rest != state.due
+
+    def _timed_out(self) -> Verdict:
+        state = self.state or _NO_ANSWER
+        message = f"The deadline passed: {state.message}"
+        return Verdict(Result.TIMEOUT, state.reason, message, state.fields)
+
+
+async def _as_safety_probe(observe: Callable[[], Awaitable[Seen]]) -> Seen:
+    token = safety_probe.set(True)
+    try:
+        return await observe()
+    finally:
+        safety_probe.reset(token)
+
+
+async def persist(
+    attempt: Callable[[], Awaitable[Done]],
+    patience: float = 365 * DAY,
+    report: Callable[[Pending], None] = lambda state: None,
+) -> Done | Verdict:
+    """Repeat `attempt` for as long as it raises `NotYet`, at the engine's pace."""
+    return await Wait(patience, report=report).until(attempt, lambda done: done)
+
+
+async def together(*reads: Coroutine[Any, Any, Any]) -> list[Any]:
+    """Run independent reads at once. The first failure is raised, and the rest are dropped."""
+    tasks = [asyncio.ensure_future(read) for read in reads]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

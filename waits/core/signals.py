@@ -1,0 +1,78 @@
+"""Wake-ups. They carry nothing: whoever is woken reads the truth afresh."""
+
+import asyncio
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+
+
+class Signal:
+    """Ends one wait's rest. However many come during a probe, they cause one more probe."""
+
+    def __init__(self) -> None:
+        self._raised = asyncio.Event()
+        self._news = True
+        self._interrupt: asyncio.Timeout | None = None
+
+    def set(self) -> None:
+        """Something has happened."""
+        self._news = True
+        self.nudge()
+
+    def nudge(self) -> None:
+        """Nothing of note has happened, but probe now as if the timer had fired."""
+        self._raised.set()
+        if self._interrupt and not self._interrupt.expired():
+            self._interrupt.reschedule(0)
+
+    def take(self) -> bool:
+        """Rearm, and tell whether there was news since the last time."""
+        news, self._news = self._news, False
+        self._raised.clear()
+        return news
+
+    async def wait(self, seconds: float | None) -> bool:
+        """Rest. False if the time ran out with no signal."""
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._raised.wait()
+        except TimeoutError:
+            return False
+
+    @asynccontextmanager
+    async def interrupting(self) -> AsyncIterator[None]:
+        """Leave the block, without an error, when the signal comes."""
+        interrupt = asyncio.timeout(None)
+        try:
+            async with interrupt as self._interrupt:
+                yield
+        except TimeoutError:
+            if not interrupt.expired():
+                raise
+        finally:
+            self._interrupt = None
+
+
+class Topics:
+    """Routes events to the signals that asked for them."""
+
+    def __init__(self) -> None:
+        self._signals: dict[Hashable, dict[Signal, None]] = {}
+        self._topics: dict[Signal, set[Hashable]] = {}
+
+    def subscribe(self, signal: Signal, *topics: Hashable) -> None:
+        self._topics.setdefault(signal, set()).update(topics)
+        for topic in topics:
+            self._signals.setdefault(topic, {})[signal] = None
+
+    def unsubscribe(self, signal: Signal) -> None:
+        for topic in self._topics.pop(signal, ()):
+            del self._signals[topic][signal]
+            if not self._signals[topic]:
+                del self._signals[topic]
+
+    def publish(self, topic: Hashable, *, news: bool = True) -> None:
+        for signal in self._signals.get(topic, ()):
+            if news:
+                signal.set()
+            else:
+                signal.nudge()

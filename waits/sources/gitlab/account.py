@@ -1,0 +1,100 @@
+"""Which GitLab, and with whose token."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from waits.core.spec import reject
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+@dataclass(frozen=True)
+class Account:
+    url: str
+    token: str = field(repr=False)
+
+    def path_of(self, web_url: str) -> str:
+        """What follows this GitLab's address in `web_url`. The token goes to no other host."""
+        try:
+            theirs, ours = urlsplit(normal_url(web_url)), urlsplit(self.url)
+        except ValueError:
+            reject("That URL cannot be read.")
+        if theirs.netloc != ours.netloc or not theirs.path.startswith(ours.path + "/"):
+            message = f"That URL is on {theirs.netloc}, but the token is for {self.url}"
+            reject(f"{message}; set GITLAB_URL to use another GitLab.", "other_host")
+        return theirs.path.removeprefix(ours.path + "/")
+
+
+def find_account(environ: Mapping[str, str]) -> Account:
+    url = _first(environ, "GITLAB_URL", "GITLAB_HOST", "CI_SERVER_URL")
+    token = (
+        _first(environ, "GITLAB_TOKEN")
+        or _read_token(_first(environ, "GITLAB_TOKEN_FILE"))
+        or _first(environ, "GITLAB_PRIVATE_TOKEN")
+    )
+    url = url and _base_url(url)
+    if not (url and token) and (saved := _saved_account(environ)):
+        url = url or saved.url
+        token = token or (saved.token if saved.url == url else "")
+    url = url or "https://gitlab.com"
+    if not token:
+        reject(f"There is no token for {url}; set GITLAB_TOKEN.", "no_token")
+    if not re.fullmatch(r"[!-~]+", token):
+        reject("The GitLab token has spaces or characters that no token has.", "bad_settings")
+    return Account(url, token)
+
+
+def normal_url(text: str) -> str:
+    """One spelling for a URL: no credentials, default port, query, fragment or last slash."""
+    parts = urlsplit(text if "://" in text else f"https://{text}")
+    host = parts.hostname or ""
+    if parts.scheme not in _DEFAULT_PORTS or not re.fullmatch(r"[\w.:-]+", host):
+        raise ValueError("not an http(s) URL")
+    host = f"[{host}]" if ":" in host else host
+    port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
+    return f"{parts.scheme}://{host}{port}{parts.path.rstrip('/')}"
+
+
+def _base_url(text: str) -> str:
+    try:
+        return normal_url(text).removesuffix("/api/v4")
+    except ValueError:
+        reject("GITLAB_URL must look like https://gitlab.example.com.", "bad_settings")
+
+
+def _first(environ: Mapping[str, str], *names: str) -> str:
+    return next(filter(None, (environ.get(name, "").strip() for name in names)), "")
+
+
+def _read_token(path: str) -> str:
+    try:
+        return path and Path(path).read_text("utf-8-sig").strip()
+    except (OSError, UnicodeError) as problem:
+        cause = problem.strerror if isinstance(problem, OSError) else "it is not UTF-8"
+        reject(f"GITLAB_TOKEN_FILE cannot be read: {cause}.", "bad_settings")
+
+
+def _saved_account(environ: Mapping[str, str]) -> Account | None:
+    """The default server in python-gitlab's config file."""
+    if named := _first(environ, "PYTHON_GITLAB_CFG"):
+        files = [named]
+    else:
+        usual = ("/etc/python-gitlab.cfg", os.path.expanduser("~/.python-gitlab.cfg"))
+        files = [path for path in usual if os.path.exists(path)]
+    if not files:
+        return None
+
+    import configparser
+
+    from gitlab.config import ConfigError, GitlabConfigParser  # slow to load, and rarely needed
+
+    try:
+        saved = GitlabConfigParser(config_files=files)
+    except (ConfigError, configparser.Error, UnicodeError) as problem:
+        # A parser's own message would quote the line, and that line may be the token.
+        reject(f"{files[-1]} cannot be used ({type(problem).__name__}).", "bad_settings")
+    return Account(_base_url(saved.url or ""), saved.private_token or saved.oauth_token or "")

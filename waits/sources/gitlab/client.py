@@ -1,0 +1,130 @@
+"""The reads that waits make of GitLab, and the topics that its webhooks wake."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from waits.core.engine import together
+from waits.core.signals import Signal, Topics
+from waits.core.spec import Sources
+from waits.core.verdict import Pace
+from waits.sources.gitlab.account import find_account
+from waits.sources.gitlab.api import Api, Refused, route
+from waits.sources.gitlab.models import (
+    Commit,
+    Job,
+    MergeRequest,
+    Note,
+    Pipeline,
+    Project,
+    User,
+    Version,
+)
+from waits.sources.gitlab.refs import Ref
+
+
+def at(ref: Ref, *parts: str | int) -> str:
+    return route(ref.project, ref.kind, ref.id, *parts)
+
+
+def commit_topic(sha: str) -> str:
+    """The topic of events about a commit. It is known even from the shortest SHA."""
+    return sha[:7]
+
+
+class GitLab:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.account = api.account
+        self.events = Topics()
+        """A topic is a `Ref`, with the project by id or by path, or a `commit_topic`."""
+        self.hooked: set[str] = set()
+        """The ids and paths of the projects whose webhooks reach this process."""
+
+    @classmethod
+    def of(cls, sources: Sources) -> Self:
+        return sources.shared(cls, lambda: cls(Api(find_account(sources.environ))))
+
+    async def aclose(self) -> None:
+        await self.api.aclose()
+
+    @contextmanager
+    def waking(self, signal: Signal, *topics: Hashable) -> Iterator[None]:
+        self.events.subscribe(signal, *topics)
+        try:
+            yield
+        finally:
+            self.events.unsubscribe(signal)
+
+    def pace(self, *projects: str | int | None) -> Pace:
+        """The pace for a change in these projects that GitLab has a webhook for."""
+        hooked = all(str(project) in self.hooked for project in projects)
+        return Pace.ANNOUNCED if hooked else Pace.POLLED
+
+    async def me(self) -> User:
+        return await self.api.get("user", User.parse)
+
+    async def project(self, project: str | int) -> Project:
+        return await self.api.get(route(project), Project.parse)
+
+    async def merge_request(self, mr: Ref) -> MergeRequest:
+        return await self.api.get(at(mr), MergeRequest.parse)
+
+    async def versions(self, mr: Ref) -> list[Version]:
+        """Newest first."""
+        return await self.api.list(at(mr, "versions"), Version.parse)
+
+    async def notes(self, mr: Ref, down_to: Callable[[Note], bool]) -> list[Note]:
+        """Oldest first, from the page that holds the newest note satisfying `down_to`."""
+        notes = await self.api.list(at(mr, "notes"), Note.parse, down_to=down_to, sort="desc")
+        # A note posted between two pages shifts another onto both.
+        return sorted({note.id: note for note in notes}.values(), key=lambda note: note.id)
+
+    async def mr_pipelines(self, mr: Ref) -> list[Pipeline]:
+        """Those of every head that the MR has had."""
+        return await self.api.list(at(mr, "pipelines"), Pipeline.parse)
+
+    async def commit_pipelines(self, project: str, sha: str) -> list[Pipeline]:
+        return await self.api.list(route(project, "pipelines"), Pipeline.parse, sha=sha)
+
+    async def has_pipelines(self, project: int) -> bool:
+        return await self.api.get(route(project, "pipelines"), bool, per_page=1)
+
+    async def pipeline(self, project: str | int, id: int) -> Pipeline:
+        return await self.api.get(route(project, "pipelines", id), Pipeline.parse)
+
+    async def failed_jobs(self, project: str | int, pipeline: int) -> list[Job]:
+        """Trigger jobs too, which GitLab lists apart."""
+        paths = (route(project, "pipelines", pipeline, kind) for kind in ("jobs", "bridges"))
+        lists = await together(*(self.api.list(path, Job.parse, scope="failed") for path in paths))
+        return [job for jobs in lists for job in jobs if job.status == "failed"]
+
+    async def job(self, job: Ref) -> Job:
+        return await self.api.get(at(job), Job.parse)
+
+    async def commit(self, project: str | int, sha: str) -> Commit | None:
+        path = route(project, "repository", "commits", sha)
+        commit = await self.api.find(path, Commit.parse, stats=False)
+        # A branch or tag that is named like the SHA would win.
+        return commit if commit and commit.sha.startswith(sha) else None
+
+    async def branch_tip(self, project: int, branch: str) -> str | None:
+        path = route(project, "repository", "branches", branch)
+        return await self.api.find(path, lambda data: str(data["commit"]["id"]))
+
+    async def has_file(self, project: int, path: str, sha: str) -> bool:
+        file = route(project, "repository", "files", path)
+        return bool(await self.api.find(file, bool, ref=sha))
+
+    async def contains(self, project: str | int, revision: str, sha: str) -> bool | None:
+        """Whether `sha` is `revision` or an ancestor of it. None if GitLab lacks either."""
+        params: dict[str, Any] = {"refs[]": [sha, revision]}
+        path = route(project, "repository", "merge_base")
+        try:
+            return (await self.api.get(path, Commit.parse, **params)).sha.startswith(sha)
+        except Refused as refusal:
+            if refusal.status == 400:
+                return None
+            if refusal.status == 404 and "Merge Base" in refusal.verdict.message:
+                return False
+            raise

@@ -1,0 +1,187 @@
+"""GitLab's replies as typed values. Only what a decision cannot do without is required."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    id: int
+    username: str
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        return cls(data["id"], data["username"])
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    id: int
+    path: str
+    default_branch: str | None
+    merge_trains: bool
+    ci_enabled: bool
+    ci_file: str
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        return cls(
+            id=data["id"],
+            path=data["path_with_namespace"],
+            default_branch=data.get("default_branch"),
+            merge_trains=bool(data.get("merge_trains_enabled")),
+            ci_enabled=data.get("builds_access_level") != "disabled",
+            ci_file=data.get("ci_config_path") or ".gitlab-ci.yml",
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    id: int
+    project_id: int | None
+    sha: str
+    ref: str
+    status: str
+    source: str | None
+    url: str | None
+    duration: float | None
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        return cls(
+            id=data["id"],
+            project_id=data.get("project_id"),
+            sha=data.get("sha") or "",
+            ref=data.get("ref") or "",
+            status=data["status"],
+            source=data.get("source"),
+            url=data.get("web_url"),
+            duration=data.get("duration"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: int
+    name: str
+    status: str
+    url: str | None
+    allow_failure: bool
+    failure_reason: str | None
+    duration: float | None
+    downstream: Pipeline | None
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        downstream = data.get("downstream_pipeline")
+        return cls(
+            id=data["id"],
+            name=data["name"],
+            status=data["status"],
+            url=data.get("web_url"),
+            allow_failure=bool(data.get("allow_failure")),
+            failure_reason=data.get("failure_reason"),
+            duration=data.get("duration"),
+            downstream=Pipeline.parse(downstream) if downstream else None,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class MergeRequest:
+    project_id: int
+    iid: int
+    state: str
+    head: str | None
+    """None only while a new MR is being prepared."""
+    status: str
+    target_branch: str
+    source_branch: str
+    source_project_id: int | None
+    title: str
+    url: str | None
+    author_id: int | None
+    has_conflicts: bool
+    can_merge: bool
+    """Whether the token's owner may merge into the target."""
+    squash: bool
+    merge_after: datetime | None
+    merge_error: str | None
+    merge_commit: str | None
+    """The merge or squash commit. A plain fast-forward has neither."""
+    head_pipeline: Pipeline | None
+    """GitLab's raw pointer, which may still belong to an earlier head."""
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        pipeline = data.get("head_pipeline")
+        return cls(
+            project_id=data["project_id"],
+            iid=data["iid"],
+            state=data["state"],
+            head=data.get("sha"),
+            status=data.get("detailed_merge_status") or "unknown_status",
+            target_branch=data["target_branch"],
+            source_branch=data["source_branch"],
+            source_project_id=data.get("source_project_id"),
+            title=data.get("title") or "",
+            url=data.get("web_url"),
+            author_id=(data.get("author") or {}).get("id"),
+            has_conflicts=bool(data.get("has_conflicts")),
+            can_merge=(data.get("user") or {}).get("can_merge") is not False,
+            squash=bool(data.get("squash_on_merge")),
+            merge_after=_instant(data["merge_after"]) if data.get("merge_after") else None,
+            merge_error=data.get("merge_error"),
+            merge_commit=data.get("merge_commit_sha") or data.get("squash_commit_sha"),
+            head_pipeline=Pipeline.parse(pipeline) if pipeline else None,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    head: str
+    created_at: datetime
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        return cls(data["head_commit_sha"] or "", _instant(data["created_at"]))
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    sha: str
+    parents: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        return cls(data["id"], tuple(data.get("parent_ids") or ()))
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    id: int
+    body: str
+    author: User
+    created_at: datetime
+    updated_at: datetime
+    system: bool
+    internal: bool
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        return cls(
+            id=data["id"],
+            body=data.get("body") or "",
+            author=User.parse(data["author"]),
+            created_at=_instant(data["created_at"]),
+            updated_at=_instant(data.get("updated_at") or data["created_at"]),
+            system=bool(data.get("system")),
+            internal=bool(data.get("internal") or data.get("confidential")),
+        )
+
+
+def _instant(text: str) -> datetime:
+    instant = datetime.fromisoformat(text)
+    return instant if instant.tzinfo else instant.replace(tzinfo=UTC)

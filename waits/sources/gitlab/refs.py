@@ -1,0 +1,65 @@
+"""The ways in which people name a project, a merge request, a pipeline or a job."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, cast
+from urllib.parse import unquote, urlsplit
+
+from waits.core.spec import reject
+from waits.sources.gitlab.account import Account
+
+Kind = Literal["merge_requests", "pipelines", "jobs"]
+
+_ID = r"[0-9]{1,18}"
+_IN_URL = re.compile(rf"(.+?)(?:/-)?/(merge_requests|pipelines|jobs)/({_ID})(?:[/.].*)?")
+_SHORT = re.compile(rf"(?:(.*?)\\?!)?({_ID})")
+_PROJECT = re.compile(rf"{_ID}|\w[\w.+-]*(?:/\.?[\w+-][\w.+-]*)+", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    project: str
+    """A numeric id, or a full path in lower case: GitLab ignores its case."""
+    kind: Kind
+    id: int
+
+
+def locate(text: str, project: str | None, account: Account, environ: Mapping[str, str]) -> Ref:
+    """Read a web URL, `group/project!12`, or `12` with the project from elsewhere."""
+    if short := _SHORT.fullmatch(text):
+        named = locate_project(short[1] or project, account, environ)
+        return Ref(named, "merge_requests", int(short[2]))
+    if _IN_URL.match(text) and (found := _IN_URL.fullmatch(account.path_of(text))):
+        return Ref(locate_project(found[1], account, {}), cast(Kind, found[2]), int(found[3]))
+    reject("Name a merge request by its URL, as group/project!12, or as 12 with --project.")
+
+
+def locate_mr(text: str, project: str | None, account: Account, environ: Mapping[str, str]) -> Ref:
+    ref = locate(text, project, account, environ)
+    if ref.kind != "merge_requests":
+        reject(f"That is the URL of a {ref.kind[:-1]}, not of a merge request.")
+    return ref
+
+
+def locate_project(text: str | None, account: Account, environ: Mapping[str, str]) -> str:
+    text = text or environ.get("CI_PROJECT_ID") or _remote_project(account)
+    if "://" in text:
+        text = account.path_of(text).partition("/-/")[0]
+    project = unquote(text).strip().strip("/").lower().removesuffix(".git")
+    if not _PROJECT.fullmatch(project):
+        reject("A project is a number or a full path such as group/project.")
+    return project
+
+
+def _remote_project(account: Account) -> str:
+    import subprocess
+
+    try:
+        command = ["git", "remote", "get-url", "origin"]
+        remote = os.fsdecode(subprocess.run(command, capture_output=True, check=True).stdout)
+    except (OSError, subprocess.CalledProcessError):
+        reject("There is no git remote `origin` here to name the project; pass --project.")
+    path = urlsplit(remote).path if "://" in remote else remote.partition(":")[2]
+    return path.removeprefix(urlsplit(account.url).path + "/")

@@ -1,0 +1,85 @@
+"""What every HTTP source shares: how a client is made, and which failures mean "not yet"."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+
+import httpx
+
+from waits.core.times import HOUR, utc_now
+from waits.core.verdict import NotYet, Stop, invalid
+
+CONNECTIONS = 16
+"""Calls in flight to one host. Queue outside httpx: its pool slows down under many callers."""
+
+
+def open_client(url: str, **options: Any) -> httpx.AsyncClient:
+    """A client for the host of `url`. It follows no redirects, so credentials stay there."""
+    return httpx.AsyncClient(
+        verify=trust(url.lower().startswith("https:")),
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=CONNECTIONS),
+        **{"timeout": httpx.Timeout(60, connect=10), **options},
+    )
+
+
+@cache
+def trust(tls: bool) -> ssl.SSLContext:
+    """Parsing the CA bundle takes longer than a merge, so do it once, and only for HTTPS."""
+    if not tls:
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return httpx.create_ssl_context()
+    except OSError as problem:
+        message = f"SSL_CERT_FILE is not a readable PEM file: {problem.strerror}."
+        raise Stop(invalid("bad_settings", message)) from None
+
+
+@contextmanager
+def reaching(name: str) -> Iterator[None]:
+    """Turn a failure to talk to the server called `name` into a wait's terms."""
+    try:
+        yield
+    except (httpx.RequestError, ssl.SSLError) as failure:
+        if problem := _certificate_problem(failure):
+            message = f"{name}'s certificate is not trusted ({problem}); set SSL_CERT_FILE."
+            raise Stop(invalid("untrusted_certificate", message)) from failure
+        message = f"{name} cannot be reached ({type(failure).__name__})."
+        raise NotYet("unreachable", message) from failure
+
+
+def raise_if_transient(response: httpx.Response, name: str) -> None:
+    status = response.status_code
+    if status == 429:
+        raise NotYet("rate_limited", f"{name} is rate limiting.", retry_after(response))
+    if status == 408 or status >= 500:
+        raise NotYet("unreachable", f"{name} answers {status}.", retry_after(response))
+
+
+def read_json(response: httpx.Response, name: str) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        raise NotYet("unreachable", f"{name}'s answer is not JSON.") from None
+
+
+def retry_after(response: httpx.Response) -> float:
+    """The header's seconds or date, within reason; 0 if there is none."""
+    value = response.headers.get("retry-after", "")
+    seconds = 0.0
+    with suppress(ValueError, TypeError):
+        if value.replace(".", "", 1).isdecimal():
+            seconds = float(value)
+        else:
+            seconds = (parsedate_to_datetime(value) - utc_now()).total_seconds()
+    return min(max(seconds, 0), HOUR)
+
+
+def _certificate_problem(failure: BaseException | None) -> str | None:
+    while failure:
+        if isinstance(failure, ssl.SSLCertVerificationError):
+            return failure.verify_message
+        failure = failure.__cause__ or failure.__context__
+    return None
