@@ -121,7 +121,7 @@ class Wait:
 
     async def _rest(self, state: Pending) -> None:
         before, self.state = self.state, state
-        if before is None or before.reason != state.reason:
+        if before is None or (before.reason, before.pace) != (state.reason, state.pace):
             self._state_since = self.time()
         if before is None or (before.reason, before.message) != (state.reason, state.message):
             self.report(state)

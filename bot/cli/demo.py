@@ -1,0 +1,154 @@
+"""The real bot and the fake GitLab, on loopback, playing the main stories."""
+
+import asyncio
+import secrets
+import sys
+import tempfile
+from dataclasses import dataclass
+from textwrap import dedent
+
+from pydantic import SecretStr
+
+from bot.cli.arguments import Parser
+from bot.cli.failures import explains_failures
+from bot.cli.serve import stop_signal
+from bot.config import Config
+from bot.gate.wording import line_in
+from bot.server.serving import serving
+from bot.settings import Settings
+from fake_gitlab import GitLab, MergeRequest
+from waits.core.verdict import dumps
+
+_ABOUT = "Watch the bot at work on a bundled fake GitLab. It needs no account and no network."
+
+_BY_HAND = """
+    The fake GitLab is at {gitlab} and the bot at {bot}. Ctrl-C stops both.
+    In another terminal, ask for a merge while the pipeline runs, let it pass, and look:
+
+      curl {control}/comment --data-urlencode 'body=@pinmerge /merge {sha}'
+      curl {control}/pipeline -d status=success
+      curl {control}
+
+    Or merge another MR with no bot:
+
+      export GITLAB_URL={gitlab} GITLAB_TOKEN={token}
+      {pinmerge} merge '{other}' --sha {other_sha}"""
+
+
+@explains_failures
+def main(arguments: list[str]) -> int:
+    parser = Parser("demo", _ABOUT, "pinmerge demo --keep")
+    parser.add_argument("--keep", action="store_true", help="leave both running, to try by hand")
+    keep = parser.read(arguments).keep
+    with tempfile.TemporaryDirectory(prefix="pinmerge-demo-") as folder:
+        return asyncio.run(_demo(folder, keep))
+
+
+async def _demo(folder: str, keep: bool) -> int:
+    secret = secrets.token_urlsafe()
+    settings = Settings.model_construct(
+        webhook_secret=SecretStr(secret), database_url=SecretStr(f"sqlite:///{folder}/demo.db")
+    )
+    async with GitLab().serve() as gitlab:
+        environ = {"GITLAB_URL": gitlab.url, "GITLAB_TOKEN": gitlab.users["pinmerge"].token}
+        async with serving(settings, Config(), environ, "127.0.0.1", 0) as bot:
+            gitlab.project.add_hook(f"{bot}/webhook", secret)
+            try:
+                for number, story in enumerate(_STORIES, 1):
+                    _say(f"{number}. {story.__doc__}")
+                    await story(gitlab)
+            except _Surprise as surprise:
+                _say(f"The demo has failed: {surprise}")
+                return 1
+            _say(f"All {len(_STORIES)} stories ended as they should.")
+            if keep:
+                stopping = stop_signal()
+                _say(_instructions(gitlab, bot))
+                await stopping.wait()
+    return 0
+
+
+class _Surprise(Exception):
+    pass
+
+
+@dataclass
+class _Asked:
+    mr: MergeRequest
+
+    def __post_init__(self) -> None:
+        comment = f"@pinmerge /merge {self.mr.head[:8]}"
+        _say(f"   alice, on {self.mr.reference}: {comment}")
+        self.mr.comment(comment, by="alice")
+
+    async def expect(self, result: str, state: str = "opened") -> None:
+        def answer() -> str:
+            body = next((note.body for note in self.mr.notes if note.author == "pinmerge"), "")
+            shown = (line_in(body) or {}).get("result", "")
+            return body if shown == result or shown not in ("", "pending") else ""
+
+        try:
+            body = await self.mr.gitlab.until(answer, timeout=10)
+        except TimeoutError:
+            raise _Surprise(f"the bot never said {result}") from None
+        line = line_in(body) or {}
+        _say(f"   pinmerge: {body.splitlines()[0]}")
+        if (line["result"], self.mr.state) != (result, state):
+            raise _Surprise(f"expected {result}, and an MR that is {state}; got {dumps(line)}")
+        if result != "pending":
+            _say(f"   => {result} after {line['elapsed']} s; the MR is {self.mr.state}\n")
+
+
+async def _ready(gitlab: GitLab) -> None:
+    """A ready MR is merged by a comment."""
+    await _Asked(gitlab.open_mr()).expect("ok", "merged")
+
+
+async def _pipeline(gitlab: GitLab) -> None:
+    """The pipeline is still running: its webhook sets off the merge."""
+    mr = gitlab.open_mr(pipeline=None)
+    pipeline = mr.add_pipeline("running")
+    asked = _Asked(mr)
+    await asked.expect("pending")
+    _say("   (the pipeline passes)")
+    pipeline.set_status("success")
+    await asked.expect("ok", "merged")
+
+
+async def _push(gitlab: GitLab) -> None:
+    """Someone pushes after the review: the new commit is not merged."""
+    asked = _Asked(gitlab.open_mr(pipeline="running"))
+    await asked.expect("pending")
+    _say(f"   (dev pushes {asked.mr.push(pipeline='success')[:8]})")
+    await asked.expect("head_moved")
+
+
+async def _conflict(gitlab: GitLab) -> None:
+    """A conflict does not clear by itself, so the bot stops at once."""
+    await _Asked(gitlab.open_mr(conflict=True)).expect("conflict")
+
+
+async def _red(gitlab: GitLab) -> None:
+    """Red CI stops it too, though this project would let GitLab merge."""
+    await _Asked(gitlab.open_mr(pipeline="failed")).expect("failed")
+
+
+_STORIES = (_ready, _pipeline, _push, _conflict, _red)
+
+
+def _instructions(gitlab: GitLab, bot: str) -> str:
+    mr, other = gitlab.open_mr(pipeline="running"), gitlab.open_mr()
+    return dedent(_BY_HAND).format(
+        gitlab=gitlab.url,
+        bot=bot,
+        control=f"{gitlab.url}/-/fake/mrs/{mr.iid}",
+        sha=mr.head[:8],
+        token=gitlab.users["alice"].token,
+        pinmerge=sys.argv[0] if sys.argv[0].endswith("pinmerge") else "pinmerge",
+        other=other.reference,
+        other_sha=other.head[:8],
+    )
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)

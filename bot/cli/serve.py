@@ -1,0 +1,47 @@
+import asyncio
+import logging
+import os
+
+import uvloop
+
+from bot.cli import STOP_SIGNALS
+from bot.cli.arguments import Parser
+from bot.cli.failures import explains_failures
+from bot.config import Config
+from bot.server.serving import serving
+from bot.settings import Settings
+
+_ABOUT = """Run the bot that merges on a comment.
+
+It needs GITLAB_URL, GITLAB_TOKEN and PINMERGE_WEBHOOK_SECRET, and takes GitLab's webhooks at
+/webhook. Requests are kept in PINMERGE_DATABASE_URL (default: sqlite:///pinmerge.db).
+"""
+
+log = logging.getLogger("pinmerge")
+
+
+@explains_failures
+def main(arguments: list[str]) -> int:
+    parser = Parser("serve", _ABOUT, "pinmerge serve --host 0.0.0.0")
+    parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    parser.add_argument("--port", default=8080, type=int, help="default: %(default)s")
+    given = parser.read(arguments)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    uvloop.run(_serve(Config(), given.host, given.port))
+    return 0
+
+
+async def _serve(config: Config, host: str, port: int) -> None:
+    stopping = stop_signal()
+    async with serving(Settings(), config, os.environ, host, port) as url:
+        log.info("listening on %s", url)
+        await stopping.wait()
+        log.info("finishing what is in flight")
+
+
+def stop_signal() -> asyncio.Event:
+    stopping = asyncio.Event()
+    for number in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    return stopping

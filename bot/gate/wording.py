@@ -1,0 +1,56 @@
+"""The bot's comments. They run quick actions with its rights, so others' text stays text."""
+
+import json
+import re
+
+from waits.core.verdict import Line, dumps
+
+_OPENINGS = {
+    "pending": "Waiting to merge{sha}.",
+    "ok": "Merged{sha}{landed}.",
+    "cancelled": "Cancelled the merge{of_sha}.",
+    "error": "Something went wrong with the merge{of_sha}.",
+    "invalid": "Nothing was merged.",
+}
+_OTHERWISE = "Did not merge{sha}."
+_NEEDS_USAGE = frozenset({"bad_command", "several_commands", "comment_too_long", "edited_comment"})
+_USAGE = (
+    "To merge, comment `@{bot} /merge <sha>` on one line, optionally followed by `timeout=30m`,"
+    " `wait-for-people` or `squash`. To withdraw, comment `@{bot} /merge cancel`."
+)
+_BLOCK = re.compile(r"^```json\r?\n(.+?)\r?\n```\s*\Z", re.MULTILINE)
+
+
+def reply(line: Line, requester: str, bot: str) -> str:
+    sha, landed = _code(line.get("sha")), _code(line.get("merge_commit"))
+    opening = _OPENINGS.get(line["result"], _OTHERWISE).format(
+        sha=sha,
+        of_sha=sha and f" of{sha}",
+        landed=f" as{landed}" if landed not in ("", sha) else "",
+    )
+    paragraphs = [f"@{requester} {opening} {plain(line.get('message', ''))}".rstrip()]
+    if line.get("reason") in _NEEDS_USAGE:
+        paragraphs.append(_USAGE.format(bot=bot))
+    # Inside JSON these can only be in strings, where an escape means the same.
+    block = dumps(line).replace("`", "\\u0060").replace("@", "\\u0040")
+    return "\n\n".join([*paragraphs, f"```json\n{block}\n```"])
+
+
+def line_in(comment: str) -> Line | None:
+    """The verdict line in a comment that `reply` wrote."""
+    found = _BLOCK.search(comment)
+    try:
+        line = json.loads(found[1]) if found else None
+    except (ValueError, RecursionError):
+        return None
+    return line if isinstance(line, dict) else None
+
+
+def plain(text: str) -> str:
+    """`text` on one line, with no markup, reference or mention left in it."""
+    escaped = re.sub(r"[\\`*_\[\]<>!#$%&~|^{}]", r"\\\g<0>", " ".join(text.split()))
+    return escaped.replace("@", "@\u200b")
+
+
+def _code(sha: str | None) -> str:
+    return f" `{sha[:8]}`" if sha and sha.isalnum() else ""

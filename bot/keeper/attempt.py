@@ -1,0 +1,127 @@
+"""A live request at the gate, with the bot as its overseer."""
+
+import asyncio
+import logging
+
+from bot.gate.gate import Gate
+from bot.gate.judge import Reading, Review, Terms
+from bot.gate.overseer import Overseer, Reviewer
+from bot.gate.policy import Policy
+from bot.gate.review import retargeted, standing_refusal
+from bot.gate.rights import read_standing
+from bot.keeper.comments import Comments
+from bot.keeper.desk import Desk
+from bot.store.requests import Request
+from waits.conditions.merge_rules.head import Head
+from waits.conditions.merge_rules.pipelines import receipt
+from waits.core.engine import Wait, together
+from waits.core.times import DAY
+from waits.core.verdict import NotYet, Pending, Verdict, unexpected
+from waits.sources.gitlab.models import Project
+from waits.sources.gitlab.refs import Ref
+
+ACCEPTED = Pending("accepted", "The request has not been looked at yet.")
+
+_MERGING = Pending("merging", "The merge call is going out.")
+
+log = logging.getLogger("pinmerge")
+
+
+class NewCommands(Exception):
+    """A comment that may end this request has to be handled first."""
+
+
+class Attempt(Overseer):
+    overtime = DAY  # a request that may have merged ends only by reading the MR
+
+    def __init__(
+        self, desk: Desk, request: Request, policy: Policy, comments: Comments, hints: set[int]
+    ) -> None:
+        self.request = request
+        self.call_in_flight: asyncio.Future[None] | None = None
+        self._desk = desk
+        self._policy = policy
+        self._comments = comments
+        self._hints = hints
+
+        left = (request.deadline - desk.now()).total_seconds()
+        self.wait = Wait(left, report=self._report, clock=desk.now)
+        self.wait.state = Pending(request.line["reason"], request.line["message"])
+        self.gate = Gate(
+            self.wait,
+            desk.gitlab,
+            Ref(str(request.project_id), "merge_requests", request.iid),
+            _terms(request, policy),
+            overseer=self,
+            lanes=desk.lanes,
+            asked_at=request.asked_at,
+            in_doubt=request.stage == "merging",
+        )
+
+    async def run(self) -> Verdict | None:
+        """None if comments have to be read before it goes on."""
+        try:
+            return await self.gate.run()
+        except NewCommands:
+            return None
+        except Exception as exception:
+            log.exception("request %d: unexpected failure", self.request.id)
+            return await self.gate.conclude(unexpected(exception))
+
+    def attend(self) -> None:
+        self.land()
+        if self._hints:
+            raise NewCommands
+
+    async def read(self) -> Reviewer:
+        request, desk = self.request, self._desk
+        listing, standing = await together(
+            self._comments.read(including=[request.note_id]),
+            read_standing(desk.gitlab.api, request.project_id, request.requester_id),
+        )
+        self._hints.update(note.id for note, _ in listing.unhandled)
+        self.attend()
+
+        def review(head: Head, project: Project) -> Review:
+            return Review(
+                retargeted(head.mr, listing.notes, request.note_id)
+                or standing_refusal(standing, request.requester, head.mr)
+            )
+
+        return review
+
+    async def commit(self, reading: Reading) -> None:
+        if self._desk.closing:
+            raise NotYet("restarting", "The bot is shutting down, and will go on afterwards.")
+        self.call_in_flight = asyncio.get_running_loop().create_future()
+        pipelines = reading.checks.pipelines if reading.checks else ()
+        evidence = {"pipelines": list(map(receipt, pipelines)), **reading.review.evidence}
+        ledger, sha = self._desk.ledger, reading.head.reviewed
+        merging = ledger.restate(
+            self.request, _MERGING, silent=True, stage="merging", sha=sha, evidence=evidence
+        )
+        [self.request] = await ledger.record(merging)
+        self.wait.state = _MERGING
+        if self._hints:
+            self.attend()
+
+    def land(self) -> None:
+        """Nothing is in flight any more that a shutdown would have to wait for."""
+        if self.call_in_flight:
+            self.call_in_flight.set_result(None)
+            self.call_in_flight = None
+
+    def _report(self, state: Pending) -> None:
+        self.request = self._desk.ledger.restate(self.request, state, sha=self.gate.sha)
+        self._desk.ledger.note(self.request)
+
+
+def _terms(request: Request, policy: Policy) -> Terms:
+    return Terms(
+        sha=request.sha or "",
+        target=request.target,
+        ci=policy.ci,
+        wait_for_people=policy.wait_for_people or request.options.get("wait_for_people", False),
+        bypass_train=policy.merge_train == "bypass",
+        squash=request.options.get("squash", False),
+    )

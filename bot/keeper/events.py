@@ -1,0 +1,88 @@
+"""What a webhook hints at. Nothing in a payload is believed: it only says where to look."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from waits.conditions.merge_rules.pipelines import SETTLED
+from waits.sources.gitlab.client import commit_topic
+from waits.sources.gitlab.refs import Kind, Ref
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Comment:
+    iid: int
+    id: int
+    author_id: int | None
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    project_id: int
+    path: str
+    """In lower case; empty if the payload lacks it."""
+    topics: tuple[Hashable, ...] = ()
+    news: bool = True
+    """False for a step that by itself ends no wait, such as a pipeline starting to run."""
+    comment: Comment | None = None
+
+
+def read_event(payload: dict[str, Any]) -> Event | None:
+    """None for a payload about no project. Any field may be missing, null or of another type."""
+    project_id = _id(payload, "project", "id") or _id(payload, "project_id")
+    project_id = project_id or _id(payload, "object_attributes", "target_project_id")
+    if project_id is None:
+        return None
+    path = _text(payload, "project", "path_with_namespace").lower()
+    path = path if path.isprintable() and len(path) < 1000 else ""
+
+    def refs(kind: Kind, *keys: str) -> list[Hashable]:
+        id = _id(payload, *keys)
+        return [Ref(name, kind, id) for name in (str(project_id), path) if id and name]
+
+    def commits(*shas: str) -> list[Hashable]:
+        return [commit_topic(sha) for sha in shas if sha.strip("0")]
+
+    topics: list[Hashable] = []
+    news, comment = True, None
+    match payload.get("object_kind"):
+        case "note":
+            comment = _comment(payload)
+        case "merge_request":
+            topics = refs("merge_requests", "object_attributes", "iid")
+        case "pipeline":
+            topics = refs("pipelines", "object_attributes", "id")
+            topics += refs("merge_requests", "merge_request", "iid")
+            topics += commits(_text(payload, "object_attributes", "sha"))
+            news = _text(payload, "object_attributes", "status") in SETTLED
+        case "build":
+            topics = refs("jobs", "build_id")
+        case "push":
+            topics = commits(_text(payload, "before"), _text(payload, "after"))
+    return Event(project_id, path, tuple(topics), news, comment)
+
+
+def _comment(payload: dict[str, Any]) -> Comment | None:
+    iid, id = _id(payload, "merge_request", "iid"), _id(payload, "object_attributes", "id")
+    if iid is None or id is None:
+        return None
+    author = _id(payload, "object_attributes", "author_id")
+    return Comment(iid, id, author, _text(payload, "object_attributes", "note"))
+
+
+def _id(payload: Any, *keys: str) -> int | None:
+    id = _field(payload, keys, int)
+    return id if id and 0 < id < 2**63 else None
+
+
+def _text(payload: Any, *keys: str) -> str:
+    return _field(payload, keys, str) or ""
+
+
+def _field(value: Any, keys: tuple[str, ...], kind: type[T]) -> T | None:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if type(value) is kind else None

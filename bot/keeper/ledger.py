@@ -1,0 +1,58 @@
+"""Every change of a request's state passes here: to the store, the log and the reply."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from bot.keeper.replies import Replies
+from bot.store import requests
+from bot.store.requests import Request
+from bot.store.store import Store
+from waits.core.times import Clock
+from waits.core.verdict import Pending, Verdict
+
+log = logging.getLogger("pinmerge")
+
+
+class Ledger:
+    def __init__(self, store: Store, replies: Replies, clock: Clock) -> None:
+        self._store = store
+        self._replies = replies
+        self._now = clock
+
+    def restate(
+        self, request: Request, state: Pending | Verdict, *, silent: bool = False, **changes: Any
+    ) -> Request:
+        """The request in a new state, not yet recorded. A `silent` one is not worth a comment."""
+        now = self._now()
+        request = replace(request, **changes)
+        if request.sha:
+            state = replace(state, fields={"sha": request.sha, **state.fields})
+        line = state.line("merge", (now - request.accepted_at).total_seconds())
+        return replace(
+            request,
+            stage="done" if isinstance(state, Verdict) else request.stage,
+            line={**line, "note_id": request.note_id},
+            changed_at=now,
+            revision=request.revision + (not silent),
+        )
+
+    async def record(self, *changed: Request) -> list[Request]:
+        """Durably and together. Nobody hears of a verdict that a restart could take back."""
+        saved = await self._store.run(requests.save, *changed)
+        for request in saved:
+            self._announce(request)
+        return saved
+
+    def note(self, request: Request) -> None:
+        """For a state that the next probe would find again."""
+        self._store.send(requests.save, request)
+        self._announce(request)
+
+    def _announce(self, request: Request) -> None:
+        line = request.line
+        state = "/".join(filter(None, (line["result"], line.get("reason"))))
+        where = f"{request.project}!{request.iid}"
+        log.info("request %d %s by %s: %s", request.id, where, request.requester, state)
+        if request.revision:
+            self._replies.show(request)

@@ -1,0 +1,34 @@
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextvars import Context
+from typing import Any
+
+log = logging.getLogger("pinmerge")
+
+
+class Tasks:
+    """Background tasks that fail alone, and end together."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        # A fresh context, so that no task inherits its starter's place in the request budget.
+        task = asyncio.create_task(work, context=Context())
+        self._running.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    async def aclose(self, grace: float = 0) -> None:
+        if self._running and grace:
+            await asyncio.wait(self._running, timeout=grace)
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running, timeout=1)
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (failure := task.exception()):
+            log.error("A background task failed.", exc_info=failure)

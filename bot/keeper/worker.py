@@ -1,0 +1,175 @@
+"""One MR's commands, handled in order, and its one live request."""
+
+import logging
+from datetime import timedelta
+from functools import partial
+
+from bot.gate.commands import Cancel, Command, Merge
+from bot.gate.policy import Policy
+from bot.gate.review import standing_refusal
+from bot.gate.rights import read_standing
+from bot.keeper.attempt import ACCEPTED, Attempt
+from bot.keeper.comments import Comments
+from bot.keeper.desk import Desk
+from bot.store import inbox
+from bot.store.requests import Request
+from waits.core.engine import persist, together
+from waits.core.times import MINUTE
+from waits.core.verdict import NotYet, Stop, Verdict, cancelled, denied, invalid, ok
+from waits.sources.gitlab.models import MergeRequest, Note
+from waits.sources.gitlab.refs import Ref
+
+_NOTHING_TO_CANCEL = invalid("nothing_to_cancel", "No request is waiting on this MR.")
+_OVERTAKEN = cancelled("superseded", "A later command on this MR was read first.")
+_NOT_SERVED = denied("not_served", "The bot no longer serves this project.")
+
+log = logging.getLogger("pinmerge")
+
+
+class Worker:
+    def __init__(self, desk: Desk, project_id: int, iid: int) -> None:
+        self.live: Attempt | None = None
+        self._desk = desk
+        self._project_id = project_id
+        self._ref = Ref(str(project_id), "merge_requests", iid)
+        self._comments = Comments(desk.gitlab, desk.store, desk.roster, self._ref)
+        self._hints: set[int] = set()
+
+    def hint(self, note_id: int) -> None:
+        self._hints.add(note_id)
+        if self.live:
+            self.live.wait.signal.set()
+
+    def resume(self, request: Request) -> None:
+        policy = self._desk.roster.policy(request.project)
+        self.live = self._attempt(request, policy or Policy())
+        # Thousands may be resumed at once, and must leave the budget to what happens now.
+        self.live.wait.routine = True
+        if policy is None:
+            self.live.wait.stop(_NOT_SERVED)
+
+    async def run(self) -> None:
+        while self._hints or self.live:
+            if self._hints:
+                await persist(self._follow_hints)
+            elif self.live and (verdict := await self.live.run()):
+                await persist(partial(self._finish, self.live, verdict))
+
+    async def _finish(self, live: Attempt, verdict: Verdict, *others: Request) -> list[Request]:
+        ledger = self._desk.ledger
+        ended = ledger.restate(live.request, verdict, sha=live.gate.sha)
+        saved = await ledger.record(ended, *others)
+        live.land()
+        self.live = None
+        return saved[1:]
+
+    async def _follow_hints(self) -> None:
+        hints, where = set(self._hints), f"project {self._project_id} !{self._ref.id}"
+        try:
+            await self._read_commands(hints)
+        except NotYet:
+            raise
+        except Stop as stop:
+            log.warning("%s: cannot read commands: %s", where, stop)
+            if stop.verdict.reason != "not_found":
+                raise NotYet(stop.verdict.reason, stop.verdict.message, MINUTE) from None
+        except Exception:
+            log.exception("%s: unexpected failure", where)
+            raise NotYet("unreadable", "The comments cannot be read.", MINUTE) from None
+        self._hints -= hints
+        self._desk.store.send(inbox.clear, self._project_id, self._ref.id, hints)
+
+    async def _read_commands(self, hints: set[int]) -> None:
+        # The target is pinned from this reading. The gate lists the notes again, later, and so
+        # cannot miss a change between the comment and now.
+        listing, mr, project = await together(
+            self._comments.read(including=hints),
+            self._desk.gitlab.merge_request(self._ref),
+            self._desk.roster.confirmed(self._project_id),
+        )
+        policy = self._desk.roster.policy(project.path)
+        if policy is None:
+            if self.live:
+                self.live.wait.stop(_NOT_SERVED)
+            return
+        for note, command in listing.unhandled:
+            last = note is listing.unhandled[-1][0]
+            await self._handle(self._request(note, mr, project.path), command, mr, policy, last)
+            (await self._comments.handled()).add(note.id)
+            hints.add(note.id)
+
+    async def _handle(
+        self, request: Request, command: Command, mr: MergeRequest, policy: Policy, last: bool
+    ) -> None:
+        if isinstance(command, Verdict):
+            await self._refuse(request, command)
+        elif request.note_id < max(await self._comments.handled(), default=0):
+            await self._refuse(request, _OVERTAKEN)
+        elif isinstance(command, Cancel):
+            await self._cancel(request, mr)
+        # The gate checks the requester too, so a command that affects no other is spared the wait.
+        elif (self.live or not last) and (refusal := await self._refusal(request, mr)):
+            await self._refuse(request, refusal.adding(sha=command.sha))
+        else:
+            await self._accept(request, command, policy)
+
+    async def _refuse(self, request: Request, verdict: Verdict) -> None:
+        await self._desk.ledger.record(self._desk.ledger.restate(request, verdict))
+
+    async def _cancel(self, request: Request, mr: MergeRequest) -> None:
+        if self.live is None:
+            return await self._refuse(request, _NOTHING_TO_CANCEL)
+        own = request.requester_id == self.live.request.requester_id
+        if not own and (refusal := await self._refusal(request, mr)):
+            return await self._refuse(request, refusal)
+        withdrawn = cancelled("withdrawn", f"{request.requester} withdrew the request.")
+        verdict = await self.live.gate.conclude(withdrawn)
+        done = ok(cancels=self.live.request.note_id)
+        cancel = self._desk.ledger.restate(request, done, silent=True, options={"cancel": True})
+        await self._finish(self.live, verdict, cancel)
+
+    async def _accept(self, request: Request, command: Merge, policy: Policy) -> None:
+        timeout = min(command.timeout or policy.timeout, policy.timeout)
+        request = self._desk.ledger.restate(
+            request,
+            ACCEPTED,
+            silent=True,
+            sha=command.sha,
+            options={"wait_for_people": command.wait_for_people, "squash": command.squash},
+            deadline=request.asked_at + timedelta(seconds=timeout),
+        )
+        if self.live:
+            newer = cancelled("superseded", f"A newer request by {request.requester} replaces it.")
+            [request] = await self._finish(self.live, await self.live.gate.conclude(newer), request)
+        else:
+            [request] = await self._desk.ledger.record(request)
+        self.live = self._attempt(request, policy)
+
+    async def _refusal(self, request: Request, mr: MergeRequest) -> Verdict | None:
+        try:
+            api = self._desk.gitlab.api
+            standing = await read_standing(api, self._project_id, request.requester_id)
+        except Stop as stop:
+            return stop.verdict
+        return standing_refusal(standing, request.requester, mr)
+
+    def _request(self, note: Note, mr: MergeRequest, path: str) -> Request:
+        now = self._desk.now()
+        return Request(
+            project_id=self._project_id,
+            project=path,
+            iid=mr.iid,
+            note_id=note.id,
+            requester_id=note.author.id,
+            requester=note.author.username,
+            title=mr.title,
+            url=mr.url,
+            target=mr.target_branch,
+            asked_at=note.created_at,
+            accepted_at=now,
+            deadline=now,
+            changed_at=now,
+        )
+
+    def _attempt(self, request: Request, policy: Policy) -> Attempt:
+        return Attempt(self._desk, request, policy, self._comments, self._hints)

@@ -1,0 +1,34 @@
+"""The routes."""
+
+from fastapi import FastAPI, Response
+from fastapi.responses import PlainTextResponse
+from sqlalchemy import Connection, select
+
+from bot.keeper.keeper import Keeper
+from bot.server.webhook import Receiver
+from bot.settings import Settings
+from bot.store.tables import projects
+from waits.core.verdict import NotYet
+
+
+def create_app(keeper: Keeper, settings: Settings) -> FastAPI:
+    app = FastAPI(title="pinmerge", openapi_url=None)
+    app.add_route("/webhook", Receiver(keeper, settings).receive, ["POST"])
+
+    @app.get("/healthz", include_in_schema=False)
+    async def healthz() -> Response:
+        return PlainTextResponse("ok\n")
+
+    @app.get("/readyz", include_in_schema=False)
+    async def readyz() -> Response:
+        try:
+            await keeper.desk.store.run(_ping)
+        except NotYet:
+            return PlainTextResponse("the database does not work\n", 503)
+        return PlainTextResponse("ok\n")
+
+    return app
+
+
+def _ping(db: Connection) -> None:
+    db.execute(select(projects.c.id).limit(1))

@@ -1,0 +1,86 @@
+"""Putting the bot together, and taking it apart in the right order."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+
+from bot.config import Config
+from bot.keeper.keeper import Keeper
+from bot.server.app import create_app
+from bot.settings import Settings
+from bot.store.database import open_engine, sole_use
+from bot.store.migrations import migrate
+from bot.store.store import Store
+from waits.core.spec import Sources, reject
+from waits.core.verdict import NotYet
+from waits.sources.gitlab.account import find_account
+from waits.sources.gitlab.api import Api
+from waits.sources.gitlab.budget import Budget
+from waits.sources.gitlab.client import GitLab
+
+
+@asynccontextmanager
+async def serving(
+    settings: Settings, config: Config, environ: Mapping[str, str], host: str, port: int
+) -> AsyncIterator[str]:
+    """Run the bot for the length of the block, which gets its URL."""
+    account = find_account(environ)
+    if not settings.takes_webhooks and not config.projects:
+        message = "Set PINMERGE_WEBHOOK_SECRET, or list projects to sweep in the settings file."
+        reject(message, "bad_settings")
+    async with AsyncExitStack() as stack:
+        engine = open_engine(settings.database_url.get_secret_value())
+        stack.enter_context(sole_use(engine))
+        listener = stack.enter_context(_bind(host, port))
+        store = await stack.enter_async_context(aclosing(Store(engine)))
+        sources = await stack.enter_async_context(Sources(environ))
+        budget = Budget(config.requests_per_minute)
+        gitlab = sources.shared(GitLab, lambda: GitLab(Api(account, budget=budget)))
+        keeper = await stack.enter_async_context(aclosing(Keeper(gitlab, store, config)))
+        app = create_app(keeper, settings)
+        try:
+            await store.run(migrate)
+            await keeper.start()
+        except NotYet as trouble:
+            reject(f"{trouble} Check PINMERGE_DATABASE_URL.", "bad_settings")
+        await stack.enter_async_context(_http(app, listener))
+        yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as problem:
+        reject(f"Cannot listen on {host}:{port}: {problem}.", "bad_settings")
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are for whoever runs the bot, which has more to stop than this."""
+        yield
+
+
+@asynccontextmanager
+async def _http(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
+    options = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=2,
+    )
+    server = _Server(options)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await running

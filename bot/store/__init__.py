@@ -1,0 +1,1 @@
+"""What the bot remembers: tables, their migrations, and the thread that talks to them."""

@@ -1,0 +1,70 @@
+"""Opening the database that a URL names."""
+
+import fcntl
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from waits.core.spec import reject
+
+
+def open_engine(text: str) -> Engine:
+    url = _parse(text)
+    engine = create_engine(url, poolclass=NullPool, hide_parameters=True)
+    event.listen(engine, "connect", _make_durable)
+    event.listen(engine, "begin", _lock_for_writing)
+    return engine
+
+
+@contextmanager
+def sole_use(engine: Engine) -> Iterator[None]:
+    """Keep a second bot off a SQLite file. The system frees the lock if this one is killed."""
+    path = f"{Path(engine.url.database or '').resolve()}.lock"
+    try:
+        file = open(path, "a")  # noqa: SIM115
+    except OSError as problem:
+        reject(f"The database cannot be opened at {path}: {problem.strerror}.", "bad_settings")
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            reject("Another pinmerge serve is using this SQLite database.", "database_in_use")
+        yield
+
+
+def insert_new(db: Connection, table: Any) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that leaves an existing row alone."""
+    insert = sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+    return insert.on_conflict_do_nothing()
+
+
+def cause_of(failure: SQLAlchemyError) -> str:
+    """The driver's own first line, without the statement."""
+    return str(getattr(failure, "orig", None) or type(failure).__name__).partition("\n")[0]
+
+
+def _parse(text: str) -> URL:
+    try:
+        url = make_url(text.strip())
+    except (ArgumentError, ValueError):
+        url = None
+    if url and url.drivername.lower() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url.set(drivername="sqlite")
+    reject("PINMERGE_DATABASE_URL must look like sqlite:///pinmerge.db.", "bad_settings")
+
+
+def _make_durable(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None  # the driver would leave DDL outside of transactions
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _lock_for_writing(db: Connection) -> None:
+    # A transaction that began by reading could not wait for another process's write.
+    db.exec_driver_sql("BEGIN IMMEDIATE")

@@ -1,0 +1,30 @@
+"""Bringing a database up to this release's schema."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from waits.core.spec import reject
+
+_FOLDER = Path(__file__).parent
+
+
+def migrate(db: Connection) -> None:
+    known = sorted(path.stem.partition("_")[0] for path in _FOLDER.glob("versions/*.py"))
+    current = revision(db)
+    if current == known[-1]:
+        return
+    if current is not None and current not in known:
+        reject("The database was written by a newer pinmerge; upgrade this one.", "bad_settings")
+
+    from alembic import command, config  # slow to load, and needed once per release
+
+    settings = config.Config(attributes={"connection": db})
+    settings.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
+    command.upgrade(settings, "head")
+
+
+def revision(db: Connection) -> str | None:
+    if not inspect(db).has_table("alembic_version"):
+        return None
+    return db.execute(text("SELECT version_num FROM alembic_version")).scalar()

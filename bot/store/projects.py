@@ -1,0 +1,35 @@
+"""The projects that the bot knows."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from sqlalchemy import Connection, select, update
+
+from bot.store.database import insert_new
+from bot.store.tables import projects
+
+
+@dataclass(slots=True)
+class KnownProject:
+    id: int
+    path: str
+    ignore_before: datetime
+    """Older comments are history, not commands."""
+    swept_until: datetime | None = None
+    hooked_at: datetime | None = None
+    paused: bool = False
+
+
+def known(db: Connection) -> list[KnownProject]:
+    return [KnownProject(**row) for row in db.execute(select(projects)).mappings()]
+
+
+def remember(db: Connection, project: KnownProject) -> KnownProject:
+    """Add a project, unless it is there already. Returns what is stored."""
+    db.execute(insert_new(db, projects), asdict(project))
+    row = db.execute(select(projects).where(projects.c.id == project.id)).mappings().one()
+    return KnownProject(**row)
+
+
+def amend(db: Connection, id: int, /, **values: object) -> None:
+    db.execute(update(projects).where(projects.c.id == id).values(values))

@@ -1,0 +1,102 @@
+"""One thread and one connection for all queries, in order, with one commit for many."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
+
+from bot.store.database import cause_of
+from waits.core.verdict import NotYet
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LARGEST_BATCH = 256
+
+log = logging.getLogger("pinmerge")
+
+
+@dataclass(slots=True)
+class _Job:
+    query: Callable[[Connection], Any]
+    done: asyncio.Future[Any]
+    result: Any = None
+    failure: Exception | None = None
+
+
+class Store:
+    """While one commit waits for the disk, the next batch gathers: that makes fsync free."""
+
+    def __init__(self, engine: Engine, thread: Executor | None = None) -> None:
+        self._engine = engine
+        self._thread = thread or ThreadPoolExecutor(1, "store")
+        self._loop = asyncio.get_running_loop()
+        self._connection: Connection | None = None
+        self._queue: list[_Job] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    def run(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """Queue a query. Its result comes once it is durable; a failure is `NotYet`."""
+        job = _Job(lambda db: query(db, *args, **kwargs), self._loop.create_future())
+        self._queue.append(job)
+        self._writer = self._writer or asyncio.create_task(self._write())
+        return job.done
+
+    def send(
+        self, query: Callable[Concatenate[Connection, P], Any], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """Queue a write that the bot can do without, should it fail."""
+        self.run(query, *args, **kwargs).cancel()
+
+    async def aclose(self) -> None:
+        if self._writer:
+            await self._writer
+        await self._loop.run_in_executor(self._thread, self._disconnect)
+        self._thread.shutdown()
+
+    async def _write(self) -> None:
+        while self._queue:
+            batch, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
+            await self._loop.run_in_executor(self._thread, self._commit, batch)
+            for job in batch:
+                if job.done.cancelled():
+                    continue
+                if job.failure:
+                    job.done.set_exception(job.failure)
+                else:
+                    job.done.set_result(job.result)
+        self._writer = None
+
+    def _commit(self, batch: list[_Job]) -> None:
+        try:
+            db = self._connection = self._connection or self._engine.connect()
+            with db.begin():
+                for job in batch:
+                    job.result = job.query(db)
+        except Exception as failure:
+            if len(batch) > 1 and not isinstance(failure, OperationalError):
+                for job in batch:  # one bad query must not fail its neighbours
+                    self._commit([job])
+            else:
+                self._fail(batch, failure)
+
+    def _fail(self, batch: list[_Job], failure: Exception) -> None:
+        if isinstance(failure, SQLAlchemyError):
+            message = f"The database does not work ({cause_of(failure)})."
+            log.error(message)
+            self._disconnect()
+        for job in batch:
+            unavailable = isinstance(failure, SQLAlchemyError)
+            job.failure = NotYet("store_unavailable", message) if unavailable else failure
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.invalidate()
+            self._connection = None

@@ -1,0 +1,97 @@
+"""The schema as it is now. A change here needs a migration."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+
+class Instant(TypeDecorator[datetime]):
+    """A time in UTC. SQLite keeps no zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+metadata = MetaData()
+
+projects = Table(
+    "projects",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("path", Text, nullable=False),
+    Column("ignore_before", Instant, nullable=False),
+    Column("swept_until", Instant),
+    Column("hooked_at", Instant),
+    Column("paused", Boolean, nullable=False),
+)
+
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("project_id", BigInteger, primary_key=True),
+    Column("iid", BigInteger, primary_key=True),
+    Column("note_id", BigInteger, primary_key=True),
+)
+
+requests = Table(
+    "requests",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("project_id", BigInteger, nullable=False),
+    Column("project", Text, nullable=False),
+    Column("iid", BigInteger, nullable=False),
+    Column("note_id", BigInteger, nullable=False),
+    Column("requester_id", BigInteger, nullable=False),
+    Column("requester", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("url", Text),
+    Column("target", Text, nullable=False),
+    Column("sha", Text),
+    Column("options", JSON, nullable=False),
+    Column("asked_at", Instant, nullable=False),
+    Column("accepted_at", Instant, nullable=False),
+    Column("deadline", Instant, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("line", JSON, nullable=False),
+    Column("changed_at", Instant, nullable=False),
+    Column("evidence", JSON, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("reply_id", BigInteger),
+    Column("replied", Integer, nullable=False),
+    UniqueConstraint("project_id", "iid", "note_id", name="one_request_per_comment"),
+    Index("requests_by_stage", "stage", "id"),
+    sqlite_autoincrement=True,
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("request_id", ForeignKey("requests.id", ondelete="CASCADE"), nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("line", JSON, nullable=False),
+    Index("events_by_request", "request_id"),
+)
