@@ -47,7 +47,7 @@ class GitLab(Traffic):
         prefix: str = "",
     ) -> None:
         super().__init__()
-        self.now = now or (lambda: datetime.now(UTC))
+        self.now: Callable[[], datetime] = now or (lambda: datetime.now(UTC))
         self.swallow_quick_actions = swallow_quick_actions
         self.check_order = check_order
         self.check_seconds: float | None = 0.0

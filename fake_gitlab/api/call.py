@@ -127,12 +127,16 @@ class Call:
         return sorted(rows, key=lambda row: (getattr(row, attribute), row.id), reverse=descending)
 
     def page(
-        self, rows: Sequence[T], present: Callable[[T], Json | None], default_size: int = 20
+        self,
+        rows: Sequence[T],
+        present: Callable[[T], Json | None],
+        default_size: int = 20,
+        max_size: int = 100,
     ) -> Response:
         """Rows presented as None are left out after paging, so a short page may not be the last."""
         number = max(1, _integer("page", self.text("page") or "1"))
         size = _integer("per_page", self.text("per_page") or "0")
-        size = min(size, 100) if size > 0 else default_size
+        size = min(size, max_size) if size > 0 else default_size
         last = max(1, -(-len(rows) // size))
         pages = {"prev": number - 1, "next": number + 1 if number < last else 0, "first": 1}
         headers = {

@@ -53,7 +53,8 @@ def delete_hook(call: Call) -> Response:
 def list_attempts(call: Call) -> Response:
     wanted = tuple(STATUS_CLASSES.get(status, status) for status in call.texts("status")) or ("",)
     attempts = reversed(_pick_hook(call).attempts)
-    return call.page([a for a in attempts if str(a.status).startswith(wanted)], _attempt)
+    rows = [attempt for attempt in attempts if str(attempt.status).startswith(wanted)]
+    return call.page(rows, _attempt, max_size=20)
 
 
 @route("POST", f"{HOOK}/events/:attempt_id/resend")

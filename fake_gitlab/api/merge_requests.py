@@ -120,6 +120,10 @@ def list_pipelines(call: Call) -> Response:
 
 @route("GET", f"{MERGE_REQUEST}/approvals")
 def get_approvals(call: Call) -> Json:
+    return _approvals(call)
+
+
+def _approvals(call: Call) -> Json:
     mr = call.mr
     return {
         "id": mr.id,
@@ -159,7 +163,7 @@ def approve(call: Call) -> Json:
     if not _may_approve(call):
         raise Refusal(401, "401 Unauthorized")
     call.mr.approve(call.user)
-    return get_approvals(call)
+    return _approvals(call)
 
 
 @route("POST", f"{MERGE_REQUEST}/unapprove")
@@ -167,7 +171,7 @@ def unapprove(call: Call) -> Json:
     if call.user not in call.mr.approvals:
         raise Refusal(404, "404 Not found")
     call.mr.unapprove(call.user)
-    return get_approvals(call)
+    return _approvals(call)
 
 
 def _may_approve(call: Call) -> bool:

@@ -18,6 +18,17 @@ def list_notes(call: Call) -> Response:
     return call.page(notes, lambda note: _note(note) if _is_visible(call, note) else None)
 
 
+@route("GET", f"{MERGE_REQUEST}/discussions")
+def list_discussions(call: Call) -> Response:
+    """There are no threads, so each note is a discussion of its own, oldest first."""
+
+    def present(note: Note) -> Json | None:
+        discussion = {"id": note.discussion_id, "individual_note": True, "notes": [_note(note)]}
+        return discussion if _is_visible(call, note) else None
+
+    return call.page(call.mr.notes, present)
+
+
 @route("POST", NOTES)
 def create_note(call: Call) -> Json | Response:
     internal = bool(call.flag("internal"))

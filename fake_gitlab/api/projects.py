@@ -131,6 +131,7 @@ def _protection(call: Call, rule: Protection) -> Json:
     def levels(access: Access) -> list[Json]:
         # An entry for one user still reads level 40, which is no licence for Maintainers.
         named = [(Role.MAINTAINER, call.gitlab.users[name].id, name) for name in access.usernames]
+        by_role = [(access.role, None, access.role.name)]
         return [
             {
                 "access_level": level,
@@ -139,7 +140,7 @@ def _protection(call: Call, rule: Protection) -> Json:
                 "group_id": None,
                 "deploy_key_id": None,
             }
-            for level, user_id, description in named or [(access.role, None, access.role.name)]
+            for level, user_id, description in named or by_role
         ]
 
     return {

@@ -14,6 +14,7 @@ from fake_gitlab.model.pipelines import Pipeline
 from fake_gitlab.webhooks import events
 
 if TYPE_CHECKING:
+    from fake_gitlab.instance import GitLab
     from fake_gitlab.model.project import Project
 
 DRAFT_PREFIX = re.compile(r"(draft:|\[draft\]|\(draft\))\s*", re.IGNORECASE)
@@ -40,7 +41,7 @@ class MergeRequest:
     conflict: bool
 
     def __post_init__(self) -> None:
-        self.gitlab = self.project.gitlab
+        self.gitlab: GitLab = self.project.gitlab
         self.id = self.gitlab.next_id("merge_request")
         self.state: str = "opened"
         self.description = ""
@@ -66,7 +67,7 @@ class MergeRequest:
         self.listed_statuses: dict[object, str] = {}
 
         self._add_version(self.source_project.branches[self.source_branch])
-        self.check = ConflictCheck(self)
+        self.check: ConflictCheck = ConflictCheck(self)
         self.link_head_pipeline()
 
     def __repr__(self) -> str:

@@ -37,6 +37,8 @@ class ConflictCheck:
     """The stored `merge_status`: the last result of the conflict test, or the lack of one."""
 
     STALE = ("unchecked", "cannot_be_merged_recheck")
+    _status: str
+    _target_tip: str | None
 
     def __init__(self, mr: MergeRequest) -> None:
         self._mr = mr
@@ -45,7 +47,7 @@ class ConflictCheck:
 
     @property
     def status(self) -> str:
-        # Noticing a moved target on the next read keeps a merge from visiting all its siblings.
+        # Noticing a moved target on the next read spares a merge from resetting all siblings.
         if self._mr.is_open and self._target_tip != self._mr.target_tip:
             self.reset()
         return self._status
@@ -72,13 +74,14 @@ class ConflictCheck:
 
     def run(self) -> None:
         self._queued = False
-        self._record_result()
+        if self._mr.state != "merged":
+            self._record_result()
         self._mr.gitlab.changed()
 
     def _record_result(self) -> None:
         broken = self._mr.conflict or _lacks_commits(self._mr)
-        self._status: str = "cannot_be_merged" if broken else "can_be_merged"
-        self._target_tip: str | None = self._mr.target_tip
+        self._status = "cannot_be_merged" if broken else "can_be_merged"
+        self._target_tip = self._mr.target_tip
 
 
 def _lacks_commits(mr: MergeRequest) -> bool:

@@ -47,12 +47,22 @@ def land(mr: MergeRequest, by: str) -> None:
         title = f"Merge branch '{mr.source_branch}' into '{mr.target_branch}'"
         landed = mr.merge_commit_sha = project.new_commit(target_tip, landed, title=title, by=by)
     record(mr, by, landed)
-    project.move_branch(mr.target_branch, landed, by)
+    project.push(mr.target_branch, landed, by)
+    if mr.remove_source_branch:
+        _remove_source_branch(mr, by)
 
-    source = mr.source_project
-    removable = mr.tip == mr.head and not source.protections_of(mr.source_branch)
-    if mr.remove_source_branch and removable:
-        source.delete_branch(mr.source_branch, by)
+
+def _remove_source_branch(mr: MergeRequest, by: str) -> None:
+    source, branch = mr.source_project, mr.source_branch
+    kept = branch == source.default_branch or source.protections_of(branch)
+    if kept or mr.tip != mr.head or not source.may_merge(by, branch):
+        return
+    if source is mr.project:
+        for stacked in source.merge_requests.values():
+            if stacked.target_branch == branch and stacked.is_open:
+                stacked.head_pipeline = None
+                stacked.retarget(mr.target_branch, by)
+    source.delete_branch(branch, by)
 
 
 def record(mr: MergeRequest, by: str, landed: str) -> None:

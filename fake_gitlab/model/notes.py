@@ -39,6 +39,10 @@ class Note:
     def url(self) -> str:
         return f"{self.mr.url}#note_{self.id}"
 
+    @property
+    def discussion_id(self) -> str:
+        return f"{self.id:040x}"
+
     def edit(self, body: str, by: str | None = None) -> None:
         """Replace the text. Quick actions in it run, and if they are all it has, it is deleted."""
         text, commands = quick_actions.extract(self.mr, body)

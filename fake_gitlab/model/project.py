@@ -140,9 +140,11 @@ class Project:
 
     def push(self, branch: str, sha: str, by: str = "dev", refresh: bool = True) -> None:
         """Push an existing commit, which merges every merge request that it brings in."""
+        before = self.branches.get(branch, sha)
         self.move_branch(branch, sha, by, refresh)
+        brought_in = {commit.sha for commit in self.gitlab.commits.between(before, sha)}
         for mr in self.merge_requests.values():
-            if mr.is_open and mr.target_branch == branch and self.contains(branch, mr.head):
+            if mr.is_open and mr.target_branch == branch and mr.head in brought_in:
                 merging.record(mr, by, landed=mr.head)
 
     def move_branch(self, branch: str, sha: str, by: str, refresh: bool = True) -> None:

@@ -74,7 +74,7 @@ class Traffic(ABC):
     def after(
         self, method: str, pattern: str, callback: Callable[[], object], times: int | None = 1
     ) -> Fault:
-        """Call back once the reply is written. An async callback holds the reply."""
+        """Call back once the reply is composed. An async callback holds the reply."""
         return self._stage(Fault("after", method, pattern, times, callback))
 
     async def handle(self, request: Request) -> Response:

@@ -34,7 +34,7 @@ def note(note: Note, action: str, by: str) -> Payload:
             "noteable_id": note.mr.id,
             "project_id": project.id,
             "author_id": project.gitlab.users[note.author].id,
-            "discussion_id": f"{note.id:040x}",
+            "discussion_id": note.discussion_id,
             "type": None,
             "system": note.system,
             "internal": note.internal,

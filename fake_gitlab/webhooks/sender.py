@@ -41,7 +41,7 @@ class Sender:
 
     async def send(self, delivery: Delivery) -> Attempt:
         gitlab, hook = self._gitlab, delivery.hook
-        body = json.dumps(delivery.payload).encode()
+        body = json.dumps(delivery.payload, separators=(",", ":")).encode()
         headers = self._headers(delivery, body)
         status = None
         if not gitlab.allow_local_hooks and is_local(hook.url):
