@@ -76,3 +76,12 @@ async def cli(gitlab):
     cli = Cli(GITLAB_URL=gitlab.url, GITLAB_TOKEN=gitlab.users["pinmerge"].token)
     yield cli
     await cli.aclose()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """`make test-real` installs all that its tests need, so there a skip hides a fault."""
+    report = yield
+    if report.skipped and item.get_closest_marker("real"):
+        report.outcome = "failed"
+    return report

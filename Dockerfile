@@ -1,0 +1,26 @@
+# Any image with Python 3.11 or later and its venv module.
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY waits waits
+COPY bot bot
+COPY fake_gitlab fake_gitlab
+RUN python3 -m venv /opt/pinmerge \
+    && /opt/pinmerge/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM ${BASE}
+COPY --from=build /opt/pinmerge /opt/pinmerge
+RUN useradd --uid 10001 --no-create-home --home-dir /data pinmerge \
+    && install --directory --owner 10001 /data
+ENV PATH=/opt/pinmerge/bin:$PATH \
+    PINMERGE_DATABASE_URL=sqlite:////data/pinmerge.db
+USER 10001
+WORKDIR /data
+VOLUME /data
+EXPOSE 8080
+HEALTHCHECK --interval=30s --timeout=5s --start-period=15s CMD ["python3", "-c", \
+    "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8080); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+ENTRYPOINT ["pinmerge"]
+CMD ["serve", "--host", "0.0.0.0"]

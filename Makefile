@@ -1,0 +1,59 @@
+# Each target sets up what it needs, inside this folder.
+
+PYTHON ?= python3
+CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
+PROGRAMS = glab=1.91
+
+BIN = .venv/bin
+INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check
+WITH_PROGRAMS = PATH="$(CURDIR)/.tools/bin:$$PATH"
+
+.PHONY: demo test lint format test-real pins clean
+
+demo: .venv/installed
+	$(BIN)/pinmerge demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/installed-dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+test-real: .venv/installed-dev .tools/installed
+	$(WITH_PROGRAMS) $(BIN)/pytest --quiet -m real
+
+# Rewrites constraints.txt with the newest releases that pyproject.toml allows.
+pins:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet --editable '.[dev]'
+	build/pins/bin/pip freeze --exclude-editable > constraints.txt
+
+clean:
+	rm -rf .venv .tools build dist *.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"pinmerge needs Python 3.11 or later: name one with make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	@touch .venv/installed $@
+
+.tools/installed: Makefile
+	$(if $(CONDA),,$(error The outside programs come from conda-forge: install micromamba))
+	rm -rf .tools
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.tools --override-channels \
+		--channel conda-forge $(PROGRAMS)
+	@touch $@
