@@ -16,9 +16,10 @@ LONGEST_COMMENT = 50_000
 _MARKDOWN = MarkdownIt("zero", {"html": True}).enable(
     ["blockquote", "code", "fence", "html_block", "list", "heading", "hr", "backticks", "escape"]
 )
-_NOT_SPOKEN = frozenset({"blockquote_open", "code_block", "fence", "html_block"})
-_AS_TYPED = str.maketrans("\u00a0\u2007\u202f\r", "   \n", "\ufeff\u200b")
-_IN_BACKTICKS = re.compile(r"(`+) ?(/merge(?: [^`\n]*)?)\1\.?", re.IGNORECASE)
+_CODE = frozenset({"code_block", "fence", "html_block"})
+_MARK = "\ue000"
+_AS_TYPED = str.maketrans(f"\u00a0\u2007\u202f\r{_MARK}", "   \n\ufffd", "\ufeff\u200b")
+_IN_BACKTICKS = re.compile(r"(`+) ?(/merge(?:[ \t][^`\n]*)?)\1\.?", re.IGNORECASE)
 _COMMIT_URL = re.compile(r"https?://\S+(?:/commits?/|[?&]commit_id=)(\w+)/?(?:[?#&]\S*)?")
 
 
@@ -49,13 +50,13 @@ def parse_command(text: str, bot: str) -> Command | None:
     text = _clean(text)
     if (whole := _whole_comment(text, bot)) is not None:
         return _understand(whole)
-    lines: dict[int, str] = {}
-    for found in _line_start(bot).finditer(text):
-        if found.end() > LONGEST_COMMENT:
-            message = f"A command has to be within the first {LONGEST_COMMENT:,} characters."
-            return invalid("comment_too_long", message)
-        lines[text.count("\n", 0, found.start())] = found["command"]
-    spoken = _spoken(text[:LONGEST_COMMENT], lines) if lines else []
+    pattern = _line_start(bot)
+    if not pattern.search(text):
+        return None
+    if any(found.end() > LONGEST_COMMENT for found in pattern.finditer(text)):
+        message = f"A command has to be within the first {LONGEST_COMMENT:,} characters."
+        return invalid("comment_too_long", message)
+    spoken = _spoken(text[:LONGEST_COMMENT].split("\n"), pattern)
     if len(spoken) > 1:
         return invalid("several_commands", "The comment holds more than one command; send one.")
     return _understand(spoken[0]) if spoken else None
@@ -71,7 +72,8 @@ def _mention(bot: str | None) -> str:
 
 @cache
 def _line_start(bot: str | None) -> re.Pattern[str]:
-    addressed = rf"{_mention(bot)}[,:]?[ \t]++(?=`*+/?(?:merge|cancel|[0-9a-f]{{7,64}})(?![\w-]))"
+    meant_as_command = r"/\w|(?:merge|cancel|[0-9a-f]{7,64})(?![\w-])"
+    addressed = rf"{_mention(bot)}[,:]?[ \t]++(?=`*+(?:{meant_as_command}))"
     bare = r"(?=/merge(?!\S))"
     return re.compile(rf"^ *+(?:{addressed}|{bare})(?P<command>.*)", re.IGNORECASE | re.MULTILINE)
 
@@ -86,25 +88,35 @@ def _whole_comment(text: str, bot: str | None) -> str | None:
     return "" if re.fullmatch(rf"{_mention(bot)}[,:.]?", text, re.IGNORECASE) else None
 
 
-def _spoken(text: str, lines: dict[int, str]) -> list[str]:
-    """Those of `lines` that are neither quoted nor code."""
-    quoted: set[int] = set()
-    tokens = _MARKDOWN.parse(text)
-    for token in tokens:
-        if token.map and token.type in _NOT_SPOKEN:
-            quoted.update(range(*token.map))
-        elif token.map and token.children:
-            # A code span may run over several lines, and each one it swallows has no break.
-            breaks = sum(c.content.count("\n") for c in token.children if c.type != "code_inline")
-            if breaks < token.content.count("\n"):
-                quoted.update(range(token.map[0] + 1, token.map[1]))
+def _spoken(lines: list[str], pattern: re.Pattern[str]) -> list[str]:
+    """The commands that are neither quoted nor code.
+
+    Tokens do not tell which lines a code span swallows. So each command is marked with its
+    line's number, and counts if that mark comes out of the parser as plain text.
+    """
+    commands: dict[int, str] = {}
+    for number, line in enumerate(lines):
+        if found := pattern.match(line):
+            commands[number] = found["command"]
+            lines[number] = f"{line[: found.start('command')]}{_MARK}{number} {found['command']}"
+    plain: set[int] = set()
+    code: set[int] = set()
+    quotes = 0
+    for token in _MARKDOWN.parse("\n".join(lines)):
+        if token.tag == "blockquote":
+            quotes += token.nesting
+        elif token.map and token.type in _CODE:
+            code.update(range(*token.map))
+        elif token.children and not quotes:
+            text = "".join(child.content for child in token.children if child.type == "text")
+            plain.update(map(int, re.findall(rf"{_MARK}(\d+)", text)))
     # GitLab's own kind of quote runs from one line of ">>>" to the next, or to the end.
     inside = False
-    for number, line in enumerate(text.split("\n")):
-        inside ^= line.strip().startswith(">>>") and not line.strip("> \t")
+    for number, line in enumerate(lines):
+        inside ^= number not in code and line.strip().startswith(">>>") and not line.strip("> \t")
         if inside:
-            quoted.add(number)
-    return [command for number, command in lines.items() if number not in quoted]
+            plain.discard(number)
+    return [commands[number] for number in sorted(plain)]
 
 
 def _understand(text: str) -> Command:
