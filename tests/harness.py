@@ -69,6 +69,17 @@ async def verdict_on(mr, note=None, timeout=86400):
     return await mr.gitlab.until(verdict, timeout)
 
 
+async def outcome(mr, note=None, timeout=86400):
+    """What the bot said, and what GitLab ended up with."""
+    verdict = await verdict_on(mr, note, timeout)
+    return verdict["result"], verdict.get("reason"), mr.state
+
+
+async def settle(seconds=180):
+    """Let virtual time pass, for whatever else the bot might still do."""
+    await asyncio.sleep(seconds)
+
+
 async def pending_on(mr, reason=None, timeout=600):
     def pending():
         lines = (each for each in replies(mr) if each["result"] == "pending")

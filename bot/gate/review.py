@@ -1,5 +1,6 @@
 """The rules that only the bot applies: they are about a comment and its author."""
 
+import re
 from collections.abc import Iterable
 
 from bot.gate.rights import Standing
@@ -7,17 +8,22 @@ from waits.conditions.merge_rules.head import target_changed
 from waits.core.verdict import Verdict, denied
 from waits.sources.gitlab.models import MergeRequest, Note
 
+_RETARGET = re.compile(
+    r"changed target branch(?: from `(.+)` to `)?|deleted the `(.+)` branch\..* now targets"
+)
+
+
+def former_target(notes: Iterable[Note], since: int) -> str | None:
+    """The branch that the first retarget after note `since` left: "" if GitLab does not say."""
+    for note in notes:
+        if note.system and note.id > since and (found := _RETARGET.match(note.body)):
+            return found[1] or found[2] or ""
+    return None
+
 
 def retargeted(mr: MergeRequest, notes: Iterable[Note], since: int) -> Verdict | None:
     """Catches a change that came before the bot first read the MR, or has been undone since."""
-    for note in notes:
-        # Also "deleted the `x` branch. This merge request now targets the `y` branch".
-        says_so = note.body.startswith("changed target branch") or (
-            note.body.startswith("deleted the `") and "now targets" in note.body
-        )
-        if note.system and note.id > since and says_so:
-            return target_changed(mr)
-    return None
+    return None if former_target(notes, since) is None else target_changed(mr)
 
 
 def standing_refusal(standing: Standing, username: str, mr: MergeRequest) -> Verdict | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from bot.gate.gate import Gate
 from bot.gate.judge import Reading, Review, Terms
@@ -12,12 +13,12 @@ from bot.gate.rights import read_standing
 from bot.keeper.comments import Comments
 from bot.keeper.desk import Desk
 from bot.store.requests import Request
-from waits.conditions.merge_rules.head import Head
+from waits.conditions.merge_rules.head import Head, HeadReader, judge_head
 from waits.conditions.merge_rules.pipelines import receipt
 from waits.core.engine import Wait, together
 from waits.core.times import DAY
-from waits.core.verdict import NotYet, Pending, Verdict, unexpected
-from waits.sources.gitlab.models import Project
+from waits.core.verdict import NotYet, Pending, Stop, Verdict, unexpected
+from waits.sources.gitlab.models import MergeRequest, Project
 from waits.sources.gitlab.refs import Ref
 
 ACCEPTED = Pending("accepted", "The request has not been looked at yet.")
@@ -43,6 +44,7 @@ class Attempt(Overseer):
         self._policy = policy
         self._comments = comments
         self._hints = hints
+        self._ref = Ref(str(request.project_id), "merge_requests", request.iid)
 
         left = (request.deadline - desk.now()).total_seconds()
         self.wait = Wait(left, report=self._report, clock=desk.now)
@@ -50,7 +52,7 @@ class Attempt(Overseer):
         self.gate = Gate(
             self.wait,
             desk.gitlab,
-            Ref(str(request.project_id), "merge_requests", request.iid),
+            self._ref,
             _terms(request, policy),
             overseer=self,
             lanes=desk.lanes,
@@ -67,6 +69,15 @@ class Attempt(Overseer):
         except Exception as exception:
             log.exception("request %d: unexpected failure", self.request.id)
             return await self.gate.conclude(unexpected(exception))
+
+    async def give_up(self, verdict: Verdict, mr: MergeRequest) -> Verdict:
+        """End with `verdict`, unless the MR has been merged and no webhook has told of it."""
+        if mr.state == "merged":
+            with suppress(Stop):
+                head = await HeadReader(self._desk.gitlab, self._ref, self.gate.sha).read()
+                if isinstance(ended := judge_head(head, self.request.target), Verdict):
+                    return ended.adding(sha=head.reviewed)
+        return await self.gate.conclude(verdict)
 
     def attend(self) -> None:
         self.land()

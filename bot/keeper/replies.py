@@ -1,5 +1,6 @@
 """One comment per request, edited until it shows the verdict. It never holds up a merge."""
 
+import asyncio
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,9 @@ from waits.sources.gitlab.refs import Ref
 SETTLE = 2.0
 """Seconds that a state has to wait for its comment, so that a passing one costs no call."""
 
+_POSTING_TAKES = 3.0
+"""Seconds in which a comment may still appear, after its call was cut off."""
+
 _BRIEF = frozenset({"unchecked", "checking", "queued", "merging", "merge_refused", "locked"})
 
 log = logging.getLogger("pinmerge")
@@ -33,7 +37,8 @@ class _Reply:
     request: Request
     id: int | None
     shown: int
-    maybe_posted: bool
+    maybe_posted: float | None
+    """When a call that may have posted it ended."""
     sending: bool = False
     ended: Signal | None = None
 
@@ -45,10 +50,11 @@ class Replies:
         self._roster = roster
         self._replies: dict[int, _Reply] = {}
         self._tasks = Tasks()
+        self._time = asyncio.get_running_loop().time
 
     def show(self, request: Request, *, resumed: bool = False) -> None:
         """Bring the request's comment up to this state, soon."""
-        new = _Reply(request, request.reply_id, request.replied, maybe_posted=resumed)
+        new = _Reply(request, request.reply_id, request.replied, self._time() if resumed else None)
         reply = self._replies.setdefault(request.id, new)
         reply.request = request
         if reply.ended and request.stage == "done":
@@ -81,8 +87,11 @@ class Replies:
         mr = Ref(str(reply.request.project_id), "merge_requests", reply.request.iid)
         try:
             me = await self._roster.identify()
-            if reply.id is None and reply.maybe_posted:
+            if reply.id is None and reply.maybe_posted is not None:
+                doubt = reply.maybe_posted + _POSTING_TAKES - self._time()
                 reply.id = await self._find(mr, reply.request.note_id, me)
+                if reply.id is None and doubt > 0:
+                    raise NotYet("reply_in_doubt", "The reply may still appear.", doubt)
             request = reply.request
             body = wording.reply(request.line, request.requester, me.username)
             await self._write(mr, reply, body)
@@ -104,9 +113,11 @@ class Replies:
                     raise
                 reply.id = None
                 raise NotYet("reply_deleted", "Someone has deleted the reply.") from None
-        # GitLab has no idempotency key: if this answer is lost, look before posting again.
-        reply.maybe_posted = True
-        response = await self._gitlab.api.send("POST", at(mr, "notes"), json={"body": body})
+        try:
+            response = await self._gitlab.api.send("POST", at(mr, "notes"), json={"body": body})
+        finally:
+            # GitLab has no idempotency key: if this answer is lost, look before posting again.
+            reply.maybe_posted = self._time()
         reply.id = parsed(response, Note.parse).id
 
     async def _find(self, mr: Ref, note_id: int, me: User) -> int | None:

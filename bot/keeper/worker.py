@@ -6,7 +6,7 @@ from functools import partial
 
 from bot.gate.commands import Cancel, Command, Merge
 from bot.gate.policy import Policy
-from bot.gate.review import standing_refusal
+from bot.gate.review import former_target, standing_refusal
 from bot.gate.rights import read_standing
 from bot.keeper.attempt import ACCEPTED, Attempt
 from bot.keeper.comments import Comments
@@ -94,7 +94,9 @@ class Worker:
             return
         for note, command in listing.unhandled:
             last = note is listing.unhandled[-1][0]
-            await self._handle(self._request(note, mr, project.path), command, mr, policy, last)
+            target = former_target(listing.notes, note.id) or mr.target_branch
+            request = self._request(note, mr, project.path, target)
+            await self._handle(request, command, mr, policy, last)
             (await self._comments.handled()).add(note.id)
             hints.add(note.id)
 
@@ -111,7 +113,7 @@ class Worker:
         elif (self.live or not last) and (refusal := await self._refusal(request, mr)):
             await self._refuse(request, refusal.adding(sha=command.sha))
         else:
-            await self._accept(request, command, policy)
+            await self._accept(request, command, mr, policy)
 
     async def _refuse(self, request: Request, verdict: Verdict) -> None:
         await self._desk.ledger.record(self._desk.ledger.restate(request, verdict))
@@ -123,12 +125,14 @@ class Worker:
         if not own and (refusal := await self._refusal(request, mr)):
             return await self._refuse(request, refusal)
         withdrawn = cancelled("withdrawn", f"{request.requester} withdrew the request.")
-        verdict = await self.live.gate.conclude(withdrawn)
+        verdict = await self.live.give_up(withdrawn, mr)
         done = ok(cancels=self.live.request.note_id)
         cancel = self._desk.ledger.restate(request, done, silent=True, options={"cancel": True})
         await self._finish(self.live, verdict, cancel)
 
-    async def _accept(self, request: Request, command: Merge, policy: Policy) -> None:
+    async def _accept(
+        self, request: Request, command: Merge, mr: MergeRequest, policy: Policy
+    ) -> None:
         timeout = min(command.timeout or policy.timeout, policy.timeout)
         request = self._desk.ledger.restate(
             request,
@@ -140,7 +144,7 @@ class Worker:
         )
         if self.live:
             newer = cancelled("superseded", f"A newer request by {request.requester} replaces it.")
-            [request] = await self._finish(self.live, await self.live.gate.conclude(newer), request)
+            [request] = await self._finish(self.live, await self.live.give_up(newer, mr), request)
         else:
             [request] = await self._desk.ledger.record(request)
         self.live = self._attempt(request, policy)
@@ -153,7 +157,7 @@ class Worker:
             return stop.verdict
         return standing_refusal(standing, request.requester, mr)
 
-    def _request(self, note: Note, mr: MergeRequest, path: str) -> Request:
+    def _request(self, note: Note, mr: MergeRequest, path: str, target: str) -> Request:
         now = self._desk.now()
         return Request(
             project_id=self._project_id,
@@ -164,7 +168,7 @@ class Worker:
             requester=note.author.username,
             title=mr.title,
             url=mr.url,
-            target=mr.target_branch,
+            target=target,
             asked_at=note.created_at,
             accepted_at=now,
             deadline=now,
