@@ -1,7 +1,9 @@
 """The real bot and the fake GitLab, on loopback, playing the main stories."""
 
 import asyncio
+import os
 import secrets
+import shlex
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -138,13 +140,16 @@ _STORIES = (_ready, _pipeline, _push, _conflict, _red)
 
 def _instructions(gitlab: GitLab, bot: str) -> str:
     mr, other = gitlab.open_mr(pipeline="running"), gitlab.open_mr()
+    # The other terminal has neither this one's folder nor its virtual environment.
+    script = os.path.abspath(sys.argv[0])
+    command = [script] if script.endswith("pinmerge") else [sys.executable, "-m", "bot"]
     return dedent(_BY_HAND).format(
         gitlab=gitlab.url,
         bot=bot,
         control=f"{gitlab.url}/-/fake/mrs/{mr.iid}",
         sha=mr.head[:8],
         token=gitlab.users["alice"].token,
-        pinmerge=sys.argv[0] if sys.argv[0].endswith("pinmerge") else "pinmerge",
+        pinmerge=shlex.join(command),
         other=other.reference,
         other_sha=other.head[:8],
     )

@@ -1,5 +1,6 @@
 """`POST /webhook`. GitLab never retries, and disables a hook that keeps failing."""
 
+import base64
 import hmac
 import json
 
@@ -59,7 +60,9 @@ class Receiver:
 
 def signer(token: str) -> Webhook | None:
     try:
-        return Webhook(token) if token else None
+        # The library would skip stray characters, and then refuse every delivery.
+        key = base64.b64decode(token.removeprefix("whsec_"), validate=True)
+        return Webhook(key) if token else None
     except (ValueError, EmptyWebhookSecretError):
         reject("PINMERGE_WEBHOOK_SIGNING_TOKEN must be whsec_ and base64.", "bad_settings")
 

@@ -15,8 +15,10 @@ from waits.core.spec import reject
 
 
 def open_engine(text: str) -> Engine:
-    url = _parse(text)
-    engine = create_engine(url, poolclass=NullPool, hide_parameters=True)
+    try:
+        engine = create_engine(_parse(text), poolclass=NullPool, hide_parameters=True)
+    except (ArgumentError, ValueError):
+        reject("PINMERGE_DATABASE_URL must look like sqlite:///pinmerge.db.", "bad_settings")
     event.listen(engine, "connect", _make_durable)
     event.listen(engine, "begin", _lock_for_writing)
     return engine
@@ -50,13 +52,10 @@ def cause_of(failure: SQLAlchemyError) -> str:
 
 
 def _parse(text: str) -> URL:
-    try:
-        url = make_url(text.strip())
-    except (ArgumentError, ValueError):
-        url = None
-    if url and url.drivername.lower() == "sqlite" and url.database not in (None, "", ":memory:"):
-        return url.set(drivername="sqlite")
-    reject("PINMERGE_DATABASE_URL must look like sqlite:///pinmerge.db.", "bad_settings")
+    url = make_url(text.strip())
+    if url.drivername.lower() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise ValueError("not a SQLite file")
+    return url.set(drivername="sqlite")
 
 
 def _make_durable(connection: sqlite3.Connection, _: object) -> None:

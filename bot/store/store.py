@@ -67,8 +67,9 @@ class Store:
             await self._loop.run_in_executor(self._thread, self._commit, batch)
             for job in batch:
                 if job.done.cancelled():
-                    continue
-                if job.failure:
+                    if job.failure and not isinstance(job.failure, NotYet):
+                        log.error("A write has failed.", exc_info=job.failure)
+                elif job.failure:
                     job.done.set_exception(job.failure)
                 else:
                     job.done.set_result(job.result)

@@ -1,0 +1,49 @@
+import asyncio
+import os
+import re
+import shutil
+import signal
+
+import pytest
+
+from tests.harness import PINMERGE
+
+pytestmark = pytest.mark.real_time
+
+
+async def paste(command, folder):
+    shell = await asyncio.create_subprocess_shell(
+        command, cwd=folder, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.PIPE
+    )
+    stdout, stderr = await shell.communicate()
+    assert shell.returncode == 0, stderr
+    return stdout.decode()
+
+
+async def test_the_demo_plays_every_story_and_ignores_the_users_settings(gitlab, cli):
+    ended = await cli.run("demo", PINMERGE_DATABASE_URL="sqlite:///mine.db")
+
+    assert (ended.code, ended.stderr) == (0, "")
+    assert re.findall(r"=> (\w+)", ended.stdout) == ["ok", "ok", "head_moved", "conflict", "failed"]
+    assert (gitlab.requests, os.path.exists("mine.db")) == ([], False)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="the printed commands use curl")
+async def test_the_commands_that_keep_prints_work_in_another_terminal(tmp_path):
+    elsewhere = tmp_path / "another" / "terminal"
+    elsewhere.mkdir(parents=True)
+    demo = await asyncio.create_subprocess_exec(
+        os.path.relpath(PINMERGE), "demo", "--keep", stdout=asyncio.subprocess.PIPE
+    )
+    try:
+        async with asyncio.timeout(60):
+            said = await demo.stdout.readuntil(b" --sha ") + await demo.stdout.readline()
+            comment, pipeline, look, *merge = re.findall(r"(?m)^  (\S.*)", said.decode())
+            await paste(f"{comment} && {pipeline}", elsewhere)
+            while "@alice Merged" not in await paste(look, elsewhere):
+                pass
+            assert '"result": "ok"' in await paste("\n".join(merge), elsewhere)
+    finally:
+        demo.send_signal(signal.SIGINT)
+        await demo.communicate()
+    assert demo.returncode == 0

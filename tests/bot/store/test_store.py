@@ -1,0 +1,110 @@
+import asyncio
+from contextlib import aclosing
+from datetime import datetime, timedelta, timezone
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from bot.store import inbox, projects, tables
+from bot.store.database import open_engine, sole_use
+from bot.store.inbox import Hint
+from bot.store.migrations import migrate
+from bot.store.projects import KnownProject
+from bot.store.store import Store
+from waits.core.verdict import NotYet, Stop
+
+pytestmark = pytest.mark.real_time
+
+
+@pytest.fixture
+def engine(tmp_path):
+    return open_engine(f"sqlite:///{tmp_path}/pinmerge.db")
+
+
+@pytest.fixture
+async def store(engine):
+    async with aclosing(Store(engine)) as store:
+        await store.run(migrate)
+        yield store
+
+
+def sql(db, statement):
+    result = db.exec_driver_sql(statement)
+    return result.scalar() if result.returns_rows else None
+
+
+async def test_the_migrations_build_the_declared_tables(store):
+    def differences(db):
+        return compare_metadata(MigrationContext.configure(db), tables.metadata)
+
+    assert await store.run(differences) == []
+
+
+async def test_a_database_from_a_newer_release_is_refused(store):
+    await store.run(sql, "UPDATE alembic_version SET version_num = '9999'")
+
+    with pytest.raises(Stop, match="newer pinmerge"):
+        await store.run(migrate)
+
+
+async def test_commits_are_durable(store):
+    assert await store.run(sql, "PRAGMA journal_mode") == "wal"
+    assert await store.run(sql, "PRAGMA synchronous") == 2
+
+
+async def test_a_bad_query_fails_alone(store):
+    first, bad, last = await asyncio.gather(
+        store.run(inbox.add, Hint(1, 1, 1)),
+        store.run(sql, "INSERT INTO inbox VALUES (1, 1, 1)"),
+        store.run(inbox.add, Hint(1, 1, 2**40)),
+        return_exceptions=True,
+    )
+
+    assert (first, type(bad), last) == (None, NotYet, None)
+    assert await store.run(inbox.unread) == [(1, 1, 1), (1, 1, 2**40)]
+
+
+async def test_a_write_that_nobody_awaits_does_not_fail_in_silence(store, caplog):
+    store.send(lambda db: 1 / 0)
+    await store.run(inbox.unread)
+
+    assert "ZeroDivisionError" in caplog.text
+
+
+async def test_a_project_keeps_the_time_it_was_first_known(store):
+    first = datetime(2026, 3, 2, 9, tzinfo=timezone(timedelta(hours=2)))
+    await store.run(projects.remember, KnownProject(1, "shop/api", first))
+    later = KnownProject(1, "shop/api", first + timedelta(days=1))
+
+    assert (await store.run(projects.remember, later)).ignore_before == first
+
+
+def test_the_lock_follows_the_file_and_ends_with_its_holder(engine, tmp_path):
+    (tmp_path / "link.db").symlink_to(tmp_path / "pinmerge.db")
+    other = open_engine(f"sqlite:///{tmp_path}/link.db")
+    with sole_use(engine), pytest.raises(Stop, match="Another pinmerge serve"), sole_use(other):
+        pass
+    with sole_use(other):
+        pass
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "pinmerge.db",
+        "sqlite://",
+        "sqlite:///:memory:",
+        "sqlite://pinmerge.db",
+        "sqlite://data/pinmerge.db",
+        "sqlite:///pinmerge.db?timeout=soon",
+        "sqlite:///no/such/folder/pinmerge.db",
+        "mysql://bot:hunter2@localhost/pinmerge",
+    ],
+)
+def test_a_url_that_cannot_be_used_is_bad_settings(url):
+    with pytest.raises(Stop) as refusal, sole_use(open_engine(url)):
+        pass
+
+    assert refusal.value.verdict.reason == "bad_settings"
+    assert "hunter2" not in str(refusal.value)
