@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from waits.core.spec import reject
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_HOST = re.compile(r"[\w:-]{1,63}(?:\.[\w-]{1,63})*\.?")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def normal_url(text: str) -> str:
     """One spelling for a URL: no credentials, default port, query, fragment or last slash."""
     parts = urlsplit(text if "://" in text else f"https://{text}")
     host = parts.hostname or ""
-    if parts.scheme not in _DEFAULT_PORTS or not re.fullmatch(r"[\w.:-]+", host):
+    if parts.scheme not in _DEFAULT_PORTS or not _HOST.fullmatch(host):
         raise ValueError("not an http(s) URL")
     host = f"[{host}]" if ":" in host else host
     port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
@@ -94,7 +95,7 @@ def _saved_account(environ: Mapping[str, str]) -> Account | None:
 
     try:
         saved = GitlabConfigParser(config_files=files)
-    except (ConfigError, configparser.Error, UnicodeError) as problem:
+    except (ConfigError, configparser.Error, ValueError, OSError) as problem:
         # A parser's own message would quote the line, and that line may be the token.
         reject(f"{files[-1]} cannot be used ({type(problem).__name__}).", "bad_settings")
     return Account(_base_url(saved.url or ""), saved.private_token or saved.oauth_token or "")

@@ -109,8 +109,14 @@ class GitLab:
         return commit if commit and commit.sha.startswith(sha) else None
 
     async def branch_tip(self, project: int, branch: str) -> str | None:
+        """None if the branch is gone, or in a fork whose code this token may not read."""
         path = route(project, "repository", "branches", branch)
-        return await self.api.find(path, lambda data: str(data["commit"]["id"]))
+        try:
+            return await self.api.get(path, lambda data: str(data["commit"]["id"]))
+        except Refused as refusal:
+            if refusal.status in (403, 404):
+                return None
+            raise
 
     async def has_file(self, project: int, path: str, sha: str) -> bool:
         file = route(project, "repository", "files", path)

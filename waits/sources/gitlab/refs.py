@@ -13,7 +13,8 @@ from waits.sources.gitlab.account import Account
 Kind = Literal["merge_requests", "pipelines", "jobs"]
 
 _ID = r"[0-9]{1,18}"
-_IN_URL = re.compile(rf"(.+?)(?:/-)?/(merge_requests|pipelines|jobs)/({_ID})(?:[/.].*)?")
+# Old URLs lack the `/-`. Where it is there, it alone ends the project, which may be `a/jobs/1`.
+_IN_URL = re.compile(rf"(.+?)(?:/-|(?!.*/-/))/(merge_requests|pipelines|jobs)/({_ID})(?:[/.].*)?")
 _SHORT = re.compile(rf"(?:(.*?)\\?!)?({_ID})")
 _PROJECT = re.compile(rf"{_ID}|\w[\w.+-]*(?:/\.?[\w+-][\w.+-]*)+", re.ASCII)
 
@@ -31,7 +32,8 @@ def locate(text: str, project: str | None, account: Account, environ: Mapping[st
     if short := _SHORT.fullmatch(text):
         named = locate_project(short[1] or project, account, environ)
         return Ref(named, "merge_requests", int(short[2]))
-    if _IN_URL.match(text) and (found := _IN_URL.fullmatch(account.path_of(text))):
+    url = re.split("[?#]", text)[0]
+    if _IN_URL.match(url) and (found := _IN_URL.fullmatch(account.path_of(url))):
         return Ref(locate_project(found[1], account, {}), cast(Kind, found[2]), int(found[3]))
     reject("Name a merge request by its URL, as group/project!12, or as 12 with --project.")
 
