@@ -18,6 +18,11 @@ class Refusal:
     status: int
     complaint: str
 
+    @property
+    def claims_success(self) -> bool:
+        """A 2xx that shows the MR unmerged: a refusal, unless the merge follows in a moment."""
+        return httpx.codes.is_success(self.status)
+
 
 @dataclass(frozen=True, slots=True)
 class Unclear:
@@ -46,4 +51,6 @@ async def call_merge(api: Api, head: Head, terms: Terms) -> MergeRequest | Refus
         if unsent or trouble.pending.reason == "rate_limited":
             raise
         return Unclear(trouble.pending.hold)
-    return after if after.state == "merged" else Unclear()
+    if after.state == "merged":
+        return after
+    return Refusal(response.status_code, f"it answers {response.status_code} and does not merge")

@@ -8,7 +8,7 @@ from bot.gate.call import Refusal, Unclear, call_merge
 from bot.gate.judge import Moment, Reading, Terms, judge, no_merge_rights
 from bot.gate.lanes import Lane, Lanes
 from bot.gate.overseer import OVERTIME, Overseer
-from bot.gate.reader import Reader
+from bot.gate.reader import FRESH, Reader
 from waits.conditions.merge_rules.head import Head, judge_head
 from waits.conditions.merge_rules.statuses import CHECKING
 from waits.core.engine import Wait
@@ -23,8 +23,6 @@ UNCHECKED_PATIENCE = 5.0
 FORCE_INTERVAL = 30.0
 DOUBT = 2.0
 """Seconds after an unclear call until an MR that still reads `opened` is believed."""
-FRESH = 1.0
-"""Seconds that may pass between a reading and its call."""
 
 _QUEUED = Pending("queued", "Another MR is being merged into the target.", pace=Pace.WATCHED)
 _IN_DOUBT = Pending("merge_in_doubt", "GitLab's answer to the merge call was unclear.")
@@ -151,7 +149,7 @@ class Gate:
             self._lane.release()
         if isinstance(reply, MergeRequest):
             return await self._merged(reply)
-        if isinstance(reply, Unclear):
+        if isinstance(reply, Unclear) or reply.claims_success:
             self._doubt_until = wait.time() + DOUBT
         return await self._after_call(reply)
 

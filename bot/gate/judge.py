@@ -74,7 +74,7 @@ def judge(terms: Terms, reading: Reading, moment: Moment) -> Pending | Verdict |
         or moment.hold
         or statuses.too_late(mr, moment.now, moment.left)
         or (checks and (checks.absent(moment.age, _WAYS_OUT) or checks.running()))
-        or statuses.transient(mr, moment.now)
+        or statuses.transient(mr, moment.now, reading.pace)
     )
 
 

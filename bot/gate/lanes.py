@@ -34,6 +34,9 @@ class Lane:
 
     def release(self) -> None:
         self._calling = False
+        if self._ready and self._next:  # a head start is no reason to keep a ready MR waiting
+            self._next[1].cancel()
+            self._next = None
         self._polling = {self._next[0]} if self._next else set()
         self._advance()
 

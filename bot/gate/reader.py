@@ -7,7 +7,7 @@ from bot.gate.judge import Reading, Terms
 from bot.gate.overseer import Overseer
 from waits.conditions.merge_rules.head import Head, HeadReader
 from waits.conditions.merge_rules.pipelines import Checks, ChecksReader, has_ci
-from waits.conditions.merge_rules.statuses import Needs, classify
+from waits.conditions.merge_rules.statuses import CHECKING, Needs, classify
 from waits.core.engine import together
 from waits.core.times import MINUTE
 from waits.core.verdict import Pace
@@ -15,6 +15,9 @@ from waits.sources.gitlab.api import Refused
 from waits.sources.gitlab.client import GitLab
 from waits.sources.gitlab.models import Pipeline, Project
 from waits.sources.gitlab.refs import Ref
+
+FRESH = 1.0
+"""Seconds that may pass between reading the MR and the merge call."""
 
 _USUAL_CALLS = 6
 _PROJECT_KEEPS = MINUTE
@@ -29,10 +32,10 @@ class Reader:
         self._ref = ref
         self._terms = terms
         self._overseer = overseer
-        self._checks = ChecksReader(gitlab, trust_external=terms.ci != "required")
+        self._checks = ChecksReader(gitlab, terms.ci)
         self._time = asyncio.get_running_loop().time
         self._last: Reading | None = None
-        self._read_at = 0.0
+        self._read_at = self._head_at = 0.0
         self._project: tuple[Project, float] | None = None
         self._has_ci = False
 
@@ -41,12 +44,14 @@ class Reader:
         self._last = None
         async with self._gitlab.api.budget.reserve(_USUAL_CALLS):
             head, project, pipelines, review = await together(
-                self.heads.read(), self._read_project(), self._pipelines(), self._overseer.read()
+                self._read_head(), self._read_project(), self._pipelines(), self._overseer.read()
             )
             checks = await self._read_checks(head, project, pipelines)
-        self.target = self.target or head.mr.target_branch
-        pace = self._gitlab.pace(project.id)
-        self._last = Reading(head, self.target, project, checks, review(head, project), pace)
+            # The call cannot pin the target, so the MR must not go stale behind a slower read.
+            if head.is_open_at_reviewed and self._time() - self._head_at > FRESH:
+                head = await self._read_head()
+        target, pace = self.target or head.mr.target_branch, self._gitlab.pace(project.id)
+        self._last = Reading(head, target, project, checks, review(head, project), pace)
         self._read_at = self._time()
         return self._last
 
@@ -63,6 +68,8 @@ class Reader:
         head, checks = await self.heads.read(), last.checks
         if checks is None:
             return None if _awaits_ci(head) else replace(last, head=head)
+        if not self._ci_has_a_say(head):
+            return None
         if _head_pipeline_tells_all(checks, head):
             pipeline = head.mr.head_pipeline
             checks = checks.updated(pipeline) if pipeline else checks
@@ -70,6 +77,16 @@ class Reader:
             checks = await self._checks.read(head, await self._pipelines())
         self._last = replace(last, head=head, checks=checks)
         return self._last
+
+    async def _read_head(self) -> Head:
+        head = await self.heads.read()
+        # Kept even if the rest of this reading fails.
+        self.target = self.target or head.mr.target_branch
+        self._head_at = self._time()
+        return head
+
+    def _ci_has_a_say(self, head: Head) -> bool:
+        return head.is_open_at_reviewed and (self._terms.ci != "gitlab" or _awaits_ci(head))
 
     async def _read_project(self) -> Project:
         if not self._project or self._time() - self._project[1] > _PROJECT_KEEPS:
@@ -87,7 +104,7 @@ class Reader:
     async def _read_checks(
         self, head: Head, project: Project, pipelines: list[Pipeline]
     ) -> Checks | None:
-        if not head.is_open_at_reviewed or (self._terms.ci == "gitlab" and not _awaits_ci(head)):
+        if not self._ci_has_a_say(head):
             return None
         self._has_ci = (
             self._has_ci
@@ -105,7 +122,10 @@ def _awaits_ci(head: Head) -> bool:
 def _head_pipeline_tells_all(checks: Checks, head: Head) -> bool:
     """Whether the MR's own reply can stand in for the list of its pipelines."""
     awaited = {each.id for each in checks.pipelines if each.status != "success"}
+    announced = checks.pace is Pace.ANNOUNCED
     if not awaited:
-        return bool(checks.pipelines) and not _awaits_ci(head)
+        # Green is not final, and without webhooks only the list shows a later run.
+        may_skip = announced or head.mr.status in CHECKING
+        return may_skip and bool(checks.pipelines) and not _awaits_ci(head)
     linked = head.mr.head_pipeline
-    return checks.pace is Pace.ANNOUNCED and linked is not None and awaited == {linked.id}
+    return announced and linked is not None and awaited == {linked.id}

@@ -114,7 +114,7 @@ async def _of_commit(wait: Wait, gitlab: GitLab, project: str, sha: str) -> Verd
 
 async def _of_merge_request(wait: Wait, gitlab: GitLab, ref: Ref, sha: str | None) -> Verdict:
     heads = HeadReader(gitlab, ref, sha)
-    pipelines = ChecksReader(gitlab, trust_external=True)
+    pipelines = ChecksReader(gitlab, "external")
 
     async def observe() -> Checks | Pending | Verdict:
         head = await heads.read()

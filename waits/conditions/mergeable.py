@@ -38,7 +38,7 @@ class Mergeable(MergeabilitySpec):
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
         gitlab, ref = self.locate(sources)
         heads = HeadReader(gitlab, ref, self.sha)
-        pipelines = ChecksReader(gitlab, trust_external=True)
+        pipelines = ChecksReader(gitlab, "gitlab")
 
         async def observe() -> Seen:
             head, checks = await heads.read(), None
@@ -61,6 +61,6 @@ class Mergeable(MergeabilitySpec):
             or (checks and patiently(checks.manual(), patient, checks.pace))
             or (checks and (checks.skipped() or checks.absent(seen.age) or checks.running()))
             or statuses.too_late(mr, seen.now, seen.left)
-            or statuses.transient(mr, seen.now)
+            or statuses.transient(mr, seen.now, seen.pace)
             or ok(sha=mr.head)
         )

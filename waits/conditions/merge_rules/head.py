@@ -1,14 +1,16 @@
 """Is this still the merge request that was reviewed: open, at that SHA, into that target?"""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
-from waits.core.engine import together
+from waits.core.engine import persist, together
 from waits.core.spec import reject
-from waits.core.verdict import NotYet, Pending, Stop, Verdict, blocked, closed, head_moved, ok
+from waits.core.verdict import Pending, Verdict, blocked, closed, head_moved, ok
 from waits.sources.gitlab.client import GitLab
 from waits.sources.gitlab.models import MergeRequest, Version
 from waits.sources.gitlab.refs import Ref
+
+_LANDED_PATIENCE = 3.0
+"""Seconds for learning which commit landed. The merge itself is certain by then."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +59,10 @@ class HeadReader:
         if mr.merge_commit:
             return mr.merge_commit
         # A fast-forward lands the head itself, unless GitLab rebased it first. It does not say.
-        with suppress(NotYet, Stop):
-            if await self._gitlab.contains(mr.project_id, mr.target_branch, sha):
-                return sha
-        return None
+        contained = await persist(
+            lambda: self._gitlab.contains(mr.project_id, mr.target_branch, sha), _LANDED_PATIENCE
+        )
+        return sha if contained is True else None
 
 
 def expand(prefix: str, versions: list[Version]) -> str:

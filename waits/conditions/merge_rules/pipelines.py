@@ -90,7 +90,7 @@ def deciding(pipelines: Iterable[Pipeline], *, trust_external: bool) -> tuple[Pi
     """Of one commit's pipelines, the newest of each kind, so that no kind can hide another."""
     newest: dict[str, Pipeline] = {}
     for pipeline in sorted(pipelines, key=lambda each: each.id, reverse=True):
-        kind = "merge_request" if pipeline.ref.startswith("refs/merge-requests/") else "branch"
+        kind = "merge_request" if _is_the_mrs_own(pipeline) else "branch"
         if pipeline.source == "external":
             # Anyone who can push can post a commit status, so a green one proves nothing.
             if not trust_external and pipeline.status in ("success", "skipped"):
@@ -99,6 +99,10 @@ def deciding(pipelines: Iterable[Pipeline], *, trust_external: bool) -> tuple[Pi
         if pipeline.source != "parent_pipeline":
             newest.setdefault(kind, pipeline)
     return tuple(newest.values())
+
+
+def _is_the_mrs_own(pipeline: Pipeline) -> bool:
+    return pipeline.ref.startswith("refs/merge-requests/")
 
 
 async def read_checks(
@@ -113,9 +117,9 @@ async def read_checks(
 class ChecksReader:
     """Picks out of an MR's pipelines those that tested the reviewed SHA."""
 
-    def __init__(self, gitlab: GitLab, *, trust_external: bool) -> None:
+    def __init__(self, gitlab: GitLab, rule: CiRule) -> None:
         self._gitlab = gitlab
-        self._trust_external = trust_external
+        self._rule = rule
         self._merged_heads: dict[str, str | None] = {}
 
     async def read(self, head: Head, listed: list[Pipeline]) -> Checks:
@@ -129,8 +133,12 @@ class ChecksReader:
                 await self._merged_head(mr.project_id, pipeline.sha) == head.reviewed
             ):
                 own.append(pipeline)
-                break
-        pipelines = deciding(own, trust_external=self._trust_external)
+                if pipeline.source != "external":
+                    break
+        pipelines = deciding(own, trust_external=self._rule != "required")
+        if self._rule == "gitlab":
+            # GitLab counts one pipeline: the newest of the MR's own, or else the newest of all.
+            pipelines = (tuple(filter(_is_the_mrs_own, pipelines)) or pipelines)[:1]
         # A fork's pipelines run in the fork, where the target's webhook does not see them.
         pace = self._gitlab.pace(mr.project_id, mr.source_project_id)
         return await read_checks(self._gitlab, mr.project_id, pipelines, pace)

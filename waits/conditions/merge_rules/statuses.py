@@ -82,12 +82,12 @@ def too_late(mr: MergeRequest, now: datetime, left: float) -> Verdict | None:
     return None
 
 
-def transient(mr: MergeRequest, now: datetime) -> Pending | None:
+def transient(mr: MergeRequest, now: datetime, pace: Pace) -> Pending | None:
     needs, message = classify(mr)
     if needs is Needs.NOTHING:
         return None
     if mr.status == "merge_time" and mr.merge_after and mr.merge_after > now:
-        return Pending(mr.status, message, pace=Pace.ANNOUNCED, due=_until(mr.merge_after, now))
+        return Pending(mr.status, message, pace=pace, due=_until(mr.merge_after, now))
     return Pending(mr.status, message)
 
 
