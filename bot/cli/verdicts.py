@@ -88,6 +88,8 @@ def _exit(
     os._exit(code or verdict.result.exit_code)
 
 
-def _say(line: str, stream: TextIO) -> None:
+def _say(line: str, stream: TextIO | None) -> None:
+    if stream is None:  # closed by the caller, and `print` would turn to stdout instead
+        return
     with suppress(OSError):  # a reader that has gone changes neither the merge nor the exit code
         print(" ".join(line.splitlines()), file=stream, flush=True)
