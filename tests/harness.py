@@ -98,13 +98,15 @@ def client_of(gitlab, user, budget=None):
 
 
 class Caller:
-    """Runs `merge` and the GitLab waits in this process, and returns the verdict's line."""
+    """Runs `merge` and the waits in this process, and returns the verdict's line."""
 
     def __init__(self, gitlab):
         self.gitlab = gitlab
         self.user = "pinmerge"
         self.states = []
         self.current = None
+        self.environ = {}
+        self._changed = asyncio.Event()
 
     async def merge(self, mr, **values):
         return await self._run("merge", Merge, {"target": mr.url, "sha": mr.head, **values})
@@ -112,10 +114,21 @@ class Caller:
     async def wait(self, condition, **values):
         return await self._run(condition, spec_of(condition), values)
 
+    async def reaches(self, reason, timeout=30):
+        """Return once a wait that runs in another task is in this state."""
+        async with asyncio.timeout(timeout):
+            while not (self.states and self.states[-1].reason == reason):
+                self._changed.clear()
+                await self._changed.wait()
+
+    def _report(self, state):
+        self.states.append(state)
+        self._changed.set()
+
     async def _run(self, condition, spec, values):
         timeout = values.pop("timeout", 600)
-        wait = self.current = Wait(timeout, report=self.states.append, clock=self.gitlab.now)
-        async with Sources({}) as sources:
+        wait = self.current = Wait(timeout, report=self._report, clock=self.gitlab.now)
+        async with Sources(self.environ) as sources:
             sources.shared(GitLab, lambda: client_of(self.gitlab, self.user))
             try:
                 verdict = await spec.load(values).run(wait, sources)

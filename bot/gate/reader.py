@@ -11,10 +11,10 @@ from waits.conditions.merge_rules.statuses import CHECKING, Needs, classify
 from waits.core.engine import together
 from waits.core.times import MINUTE
 from waits.core.verdict import Pace
-from waits.sources.gitlab.api import Refused
 from waits.sources.gitlab.client import GitLab
 from waits.sources.gitlab.models import Pipeline, Project
 from waits.sources.gitlab.refs import Ref
+from waits.sources.http import Refused
 
 FRESH = 1.0
 """Seconds that may pass between reading the MR and the merge call."""

@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 from typing import Self
 
 from waits.core.engine import together
-from waits.sources.gitlab.api import Api, Refused, route
+from waits.sources.gitlab.api import Api, route
 from waits.sources.gitlab.models import Json
+from waits.sources.http import Refused
 
 
 class Role(IntEnum):

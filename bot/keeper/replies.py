@@ -15,11 +15,12 @@ from waits.core.engine import persist
 from waits.core.signals import Signal
 from waits.core.times import DAY, MINUTE
 from waits.core.verdict import NotYet, Stop
-from waits.sources.gitlab.api import Refused, parsed
+from waits.sources.gitlab.api import parsed
 from waits.sources.gitlab.budget import chore
 from waits.sources.gitlab.client import GitLab, at
 from waits.sources.gitlab.models import Note, User
 from waits.sources.gitlab.refs import Ref
+from waits.sources.http import Refused
 
 SETTLE = 2.0
 """Seconds that a state has to wait for its comment, so that a passing one costs no call."""

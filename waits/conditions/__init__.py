@@ -8,6 +8,14 @@ CONDITIONS = {
     "mergeable": "mergeable.Mergeable",
     "merged": "merged.Merged",
     "ci": "ci.Ci",
+    "gitops": "gitops.Gitops",
+    "deployment": "deployment.Deployment",
+    "job": "job.Job",
+    "logs": "logs.Logs",
+    "pods": "pods.Pods",
+    "metrics": "metrics.Metrics",
+    "http": "http.Http",
+    "file": "file.File",
 }
 
 

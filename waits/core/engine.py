@@ -17,6 +17,9 @@ Done = TypeVar("Done")
 safety_probe: ContextVar[bool] = ContextVar("safety_probe", default=False)
 """True during a probe that only guards against a lost webhook, and so can be put off."""
 
+FOREVER = 3650 * DAY
+
+_STREAM_HAS_WORKED = 1.0
 _NO_ANSWER = Pending("unreachable", "No answer has come.")
 
 
@@ -77,6 +80,18 @@ class Wait:
                 await self._rest(outcome)
         return self._stopped or self._timed_out()
 
+    async def repeat(self, probe: Callable[[], Awaitable[Pending | Done]]) -> Done | Verdict:
+        """`until`, for a probe that calls its judge itself: what it reads next depends on that."""
+        return await self.until(probe, lambda outcome: outcome)
+
+    def enter(self, state: Pending) -> None:
+        """Say what is being waited for. A long probe can do so before it has ended."""
+        before, self.state = self.state, state
+        if before is None or (before.reason, before.pace) != (state.reason, state.pace):
+            self._state_since = self.time()
+        if before is None or (before.reason, before.message) != (state.reason, state.message):
+            self.report(state)
+
     def stop(self, verdict: Verdict) -> None:
         """Bring the deadline forward to now, and end with `verdict` instead of a timeout."""
         if self._stopped:
@@ -120,11 +135,7 @@ class Wait:
             self.routine = False
 
     async def _rest(self, state: Pending) -> None:
-        before, self.state = self.state, state
-        if before is None or (before.reason, before.pace) != (state.reason, state.pace):
-            self._state_since = self.time()
-        if before is None or (before.reason, before.message) != (state.reason, state.message):
-            self.report(state)
+        self.enter(state)
         rest = rest_for(state, self.time() - self._state_since)
         # Also with no hold: the deadline and other tasks get their turn between any two probes.
         await asyncio.sleep(state.hold)
@@ -147,11 +158,30 @@ async def _as_safety_probe(observe: Callable[[], Awaitable[Seen]]) -> Seen:
 
 async def persist(
     attempt: Callable[[], Awaitable[Done]],
-    patience: float = 365 * DAY,
+    patience: float = FOREVER,
     report: Callable[[Pending], None] = lambda state: None,
 ) -> Done | Verdict:
     """Repeat `attempt` for as long as it raises `NotYet`, at the engine's pace."""
-    return await Wait(patience, report=report).until(attempt, lambda done: done)
+    return await Wait(patience, report=report).repeat(attempt)
+
+
+async def keep_open(
+    follow: Callable[[], Awaitable[Pending]], signal: Signal | None = None
+) -> Verdict:
+    """Follow a stream until a `Stop`. One that has worked for a while is reopened at once."""
+    wait = Wait(FOREVER)
+    wait.signal = signal or wait.signal
+
+    async def attempt() -> Pending:
+        opened = wait.time()
+        try:
+            return await follow()
+        finally:
+            if wait.time() - opened > _STREAM_HAS_WORKED:
+                wait.state = None
+                wait.signal.nudge()
+
+    return await wait.repeat(attempt)
 
 
 async def together(*reads: Coroutine[Any, Any, Any]) -> list[Any]:

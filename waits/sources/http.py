@@ -10,16 +10,41 @@ from typing import Any
 import httpx
 
 from waits.core.times import HOUR, utc_now
-from waits.core.verdict import NotYet, Stop, invalid
+from waits.core.verdict import NotYet, Stop, Verdict, invalid
 
 CONNECTIONS = 16
 """Calls in flight to one host. Queue outside httpx: its pool slows down under many callers."""
 
 
+class Refused(Stop):
+    """The server understood the call and said no."""
+
+    def __init__(self, verdict: Verdict, status: int) -> None:
+        super().__init__(verdict)
+        self.status = status
+
+
+def parse_url(text: str) -> httpx.URL:
+    """As curl reads it: with no scheme, it is http."""
+    text = text.strip()
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+        url.host.encode("idna")
+        if url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 65536:
+            return url
+    except (httpx.InvalidURL, ValueError):
+        pass
+    raise ValueError("not an http or https URL")
+
+
+def origin(url: httpx.URL) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
 def open_client(url: str, **options: Any) -> httpx.AsyncClient:
     """A client for the host of `url`. It follows no redirects, so credentials stay there."""
     return httpx.AsyncClient(
-        verify=trust(url.lower().startswith("https:")),
+        verify=options.pop("verify", None) or trust(url.lower().startswith("https:")),
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=CONNECTIONS),
         **{"timeout": httpx.Timeout(60, connect=10), **options},
     )
@@ -38,13 +63,13 @@ def trust(tls: bool) -> ssl.SSLContext:
 
 
 @contextmanager
-def reaching(name: str) -> Iterator[None]:
+def reaching(name: str, trust: str = "set SSL_CERT_FILE") -> Iterator[None]:
     """Turn a failure to talk to the server called `name` into a wait's terms."""
     try:
         yield
     except (httpx.RequestError, ssl.SSLError) as failure:
         if problem := _certificate_problem(failure):
-            message = f"{name}'s certificate is not trusted ({problem}); set SSL_CERT_FILE."
+            message = f"{name}'s certificate is not trusted ({problem}); {trust}."
             raise Stop(invalid("untrusted_certificate", message)) from failure
         message = f"{name} cannot be reached ({type(failure).__name__})."
         raise NotYet("unreachable", message) from failure

@@ -8,9 +8,9 @@ from typing import Literal, Self
 from waits.conditions.merge_rules.head import Head
 from waits.core.engine import together
 from waits.core.verdict import Line, NotYet, Pace, Pending, Stop, Verdict, blocked, failed
-from waits.sources.gitlab.api import Refused
 from waits.sources.gitlab.client import GitLab
 from waits.sources.gitlab.models import Pipeline, Project
+from waits.sources.http import Refused
 
 CiRule = Literal["required", "external", "gitlab"]
 

@@ -7,11 +7,12 @@ from urllib.parse import quote
 
 import httpx
 
-from waits.core.verdict import NotYet, Stop, Verdict, denied, error, invalid
+from waits.core.verdict import NotYet, Verdict, denied, error, invalid
 from waits.sources.gitlab.account import Account
 from waits.sources.gitlab.budget import Budget
 from waits.sources.http import (
     CONNECTIONS,
+    Refused,
     open_client,
     raise_if_transient,
     reaching,
@@ -20,14 +21,6 @@ from waits.sources.http import (
 )
 
 T = TypeVar("T")
-
-
-class Refused(Stop):
-    """GitLab understood the call and said no."""
-
-    def __init__(self, verdict: Verdict, status: int) -> None:
-        super().__init__(verdict)
-        self.status = status
 
 
 def route(project: str | int, *parts: str | int) -> str:

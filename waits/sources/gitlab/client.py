@@ -9,7 +9,7 @@ from waits.core.signals import Signal, Topics
 from waits.core.spec import Sources
 from waits.core.verdict import Pace
 from waits.sources.gitlab.account import find_account
-from waits.sources.gitlab.api import Api, Refused, route
+from waits.sources.gitlab.api import Api, route
 from waits.sources.gitlab.models import (
     Commit,
     Job,
@@ -21,6 +21,7 @@ from waits.sources.gitlab.models import (
     Version,
 )
 from waits.sources.gitlab.refs import Ref
+from waits.sources.http import Refused
 
 
 def at(ref: Ref, *parts: str | int) -> str:

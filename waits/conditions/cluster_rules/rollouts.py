@@ -1,0 +1,173 @@
+"""When a Deployment, StatefulSet or DaemonSet is rolled out. Stricter than kubectl."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+from waits.conditions.cluster_rules.pods import stuck
+from waits.conditions.cluster_rules.tracking import watched
+from waits.core.verdict import Pending, Verdict, failed, not_in_time, ok
+from waits.sources.kubernetes.objects import Object, is_finished
+
+_SETTLE = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    desired: int
+    to_update: int
+    total: int
+    updated: int
+    ready: int
+    available: int
+
+    @classmethod
+    def of(cls, kind: str, workload: Object) -> Self:
+        def status(*names: str) -> list[int]:
+            return [workload.get(f"status.{name}", 0) for name in names]
+
+        if kind == "daemonset":
+            desired, *counts = status(
+                "desiredNumberScheduled", "updatedNumberScheduled", "numberReady", "numberAvailable"
+            )
+            return cls(desired, desired, desired, *counts)
+        desired = workload.get("spec.replicas", 1)
+        held_back = workload.get("spec.updateStrategy.rollingUpdate.partition", 0)
+        counts = status("replicas", "updatedReplicas", "readyReplicas", "availableReplicas")
+        return cls(desired, max(desired - held_back, 0), *counts)
+
+    @property
+    def all_updated(self) -> bool:
+        return self.updated >= self.to_update and self.total <= self.desired
+
+    @property
+    def complete(self) -> bool:
+        return self.all_updated and min(self.total, self.ready, self.available) >= self.desired
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    kind: str
+    workload: Object
+    pods: list[Object]
+    """Those that its selector matches, which need not all be its own."""
+    left: float
+    deadline_grace: float = 0
+    """Seconds for which an exceeded progress deadline may still be an earlier rollout's."""
+
+
+def judge(rollout: Rollout, image: str | None) -> Pending | Verdict:
+    workload, counts = rollout.workload, Counts.of(rollout.kind, rollout.workload)
+    paused = workload.get("spec.paused") and _paused(rollout)
+    if image and not any(same_image(image, each) for each in _images(workload)):
+        message = f"The template has {', '.join(_images(workload))}, not {image}."
+        return paused or watched("image_not_set", message)
+    if not workload.is_observed:
+        return watched("not_observed", "The controller has not seen the latest change.")
+    pods = [pod for pod in rollout.pods if _owns(rollout, pod) and not is_finished(pod)]
+    if not counts.complete:
+        if not counts.all_updated and (halt := paused or _on_delete(rollout, counts)):
+            return halt
+        progress = stuck(pod for pod in pods if not pod.is_being_deleted) or _progress(counts)
+        return _past_deadline(rollout, progress) or _too_slow(rollout, counts) or progress
+    # A terminating pod is in none of the counts, and may well be working still.
+    if old := next((pod for pod in pods if pod.is_being_deleted), None):
+        return watched("terminating", f"Pod {old.name} is still terminating.", {"pod": old.name})
+    return ok(replicas=counts.desired, generation=workload.generation, images=_images(workload))
+
+
+def same_image(wanted: str, actual: str) -> bool:
+    """A digest that a tool has added to the tag makes no difference, nor do Docker's defaults."""
+
+    def parts(image: str) -> tuple[str, str]:
+        name, _, digest = image.partition("@")
+        name = name.removeprefix("docker.io/").removeprefix("library/")
+        return name if ":" in name.rpartition("/")[2] else f"{name}:latest", digest
+
+    (name, digest), (actual_name, actual_digest) = parts(wanted), parts(actual)
+    return digest == actual_digest if digest else name == actual_name
+
+
+def _images(workload: Object) -> list[str]:
+    lists = (
+        workload.get(f"spec.template.spec.{key}", ()) for key in ("containers", "initContainers")
+    )
+    return [container.get("image", "") for containers in lists for container in containers]
+
+
+def _owns(rollout: Rollout, pod: Object) -> bool:
+    if rollout.kind != "deployment":
+        return pod.controller.get("uid") == rollout.workload.uid
+    # A ReplicaSet is named for its Deployment and a hash, which spares a watch on ReplicaSets.
+    return bool(pod.controller.get("name", "").rpartition("-")[0] == rollout.workload.name)
+
+
+def _progress(counts: Counts) -> Pending:
+    fields = {"replicas": counts.desired, "updated": counts.updated, "available": counts.available}
+    message = "{updated} of {replicas} replicas are updated, and {available} available."
+    return watched("rolling_out", message.format(**fields), fields)
+
+
+def _paused(rollout: Rollout) -> Verdict:
+    return not_in_time("paused", f"{rollout.kind}/{rollout.workload.name} is paused; resume it.")
+
+
+def _on_delete(rollout: Rollout, counts: Counts) -> Verdict | None:
+    manual = rollout.workload.get("spec.updateStrategy.type") == "OnDelete"
+    outdated = rollout.workload.get("status.currentNumberScheduled", counts.total) > counts.updated
+    if manual and outdated and counts.updated < counts.to_update:
+        return not_in_time("on_delete", "Its pods are updated only when deleted; delete them.")
+    return None
+
+
+def _past_deadline(rollout: Rollout, progress: Pending) -> Pending | Verdict | None:
+    if not _exceeded(rollout.workload):
+        if refusal := rollout.workload.condition("ReplicaFailure"):
+            return watched("replica_failure", f"Pods cannot be made: {refusal.message}.")
+        return None
+    if rollout.deadline_grace > 0:
+        return replace(progress, due=rollout.deadline_grace)
+    message = f"The rollout is past its progress deadline: {progress.message}"
+    return failed("progress_deadline", message, **progress.fields)
+
+
+def _too_slow(rollout: Rollout, counts: Counts) -> Verdict | None:
+    seconds = rollout.workload.get("spec.minReadySeconds", 0)
+    if seconds > rollout.left and min(counts.ready, counts.total) < counts.desired:
+        message = f"A pod has yet to be ready for minReadySeconds ({seconds}); raise the timeout."
+        return not_in_time("min_ready_seconds", message)
+    return None
+
+
+def _exceeded(workload: Object) -> str | None:
+    """The time of a condition that says the progress deadline is exceeded."""
+    condition = workload.condition("Progressing", "False")
+    if condition and condition.reason == "ProgressDeadlineExceeded":
+        return condition.updated or "unknown"
+    return None
+
+
+class DeadlineClock:
+    """Tells a fresh progress deadline from one that a change or a rollback has left standing."""
+
+    def __init__(self) -> None:
+        self._seen: tuple[str, int] | None = None
+        self._believe_at = math.inf
+
+    def grace(self, workload: Object, now: float) -> float:
+        if (stamp := _exceeded(workload)) is None:
+            self._seen = None
+            return 0
+        if self._seen != (stamp, workload.generation):
+            writes = workload.get("metadata.managedFields", ())
+            times = [
+                each.get("time", "") for each in writes if "f:spec" in each.get("fieldsV1", ())
+            ]
+            outlived = self._seen is not None and self._seen[0] == stamp
+            # The controller says nothing more until there is progress, so time it here.
+            if outlived or max(times, default="") >= stamp:
+                self._believe_at = now + workload.get("spec.progressDeadlineSeconds", 600)
+            else:
+                self._believe_at = now if any(times) else now + _SETTLE
+            self._seen = stamp, workload.generation
+        return self._believe_at - now

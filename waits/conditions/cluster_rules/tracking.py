@@ -1,0 +1,43 @@
+"""Following one object from its creation to its deletion."""
+
+from collections.abc import Mapping
+
+from waits.conditions.cluster_rules.spec import Named
+from waits.core.verdict import NotYet, Pace, Pending, Verdict, closed
+from waits.sources.kubernetes.objects import Object
+from waits.sources.kubernetes.watch import View
+
+
+def watched(reason: str, message: str, fields: Mapping[str, object] | None = None) -> Pending:
+    """A state whose end a watch will report."""
+    return Pending(reason, message, fields or {}, Pace.WATCHED)
+
+
+class Tracked:
+    """The first object that is seen under a name. A namesake that comes later is another."""
+
+    def __init__(
+        self, view: View, named: Named, namespace: str, known: Object | None = None
+    ) -> None:
+        self._last = known
+        self._gone = False
+        self._view = view
+        self._named = named
+        self._namespace = namespace
+
+    async def read(self) -> Object:
+        """Its state, which is its last one if it is gone. `NotYet` until it exists."""
+        snapshot = await self._view.read()
+        candidates = [*snapshot.deleted, *snapshot.objects]
+        if not (known := self._last or next(iter(candidates), None)):
+            message = f"There is no {self._named} in namespace {self._namespace}."
+            raise NotYet("not_found", message)
+        self._last = next((each for each in candidates if each.uid == known.uid), known)
+        self._gone = all(each.uid != known.uid for each in snapshot.objects)
+        return self._last
+
+    def unless_deleted(self, state: Pending | Verdict) -> Pending | Verdict:
+        """A verdict on its last state stands: a TTL removes a Job within moments of its end."""
+        if self._gone and isinstance(state, Pending):
+            return closed("deleted", f"{self._named} was deleted before it was done.")
+        return state

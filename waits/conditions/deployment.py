@@ -1,0 +1,44 @@
+from dataclasses import dataclass, replace
+
+from waits.conditions.cluster_rules.rollouts import DeadlineClock, Rollout, judge
+from waits.conditions.cluster_rules.spec import ClusterSpec, Named, named
+from waits.conditions.cluster_rules.tracking import Tracked
+from waits.core.engine import Wait
+from waits.core.spec import Sources, option
+from waits.core.verdict import Pending, Verdict
+
+_KINDS = {"deployment": "deploy", "statefulset": "sts", "daemonset": "ds"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deployment(ClusterSpec):
+    """A Deployment, StatefulSet or DaemonSet is rolled out, and no old pod is left.
+
+    Fails at once on its progress deadline or its deletion; a paused one is not_in_time. Give
+    --image if the change may not have been applied yet, or the old rollout counts as done.
+    """
+
+    example = "pinmerge wait deployment web -n shop --image registry.example.com/web:78b3ba1"
+
+    target: Named = option("[statefulset/|daemonset/]NAME", "its name", named(_KINDS, "deployment"))
+    image: str | None = option("IMAGE", "an image that has to be rolled out", default=None)
+
+    async def run(self, wait: Wait, sources: Sources) -> Verdict:
+        with self.scope(wait, sources) as scope:
+            view = scope.watch("apps/v1", f"{self.target.kind}s", name=self.target.name)
+            tracked, clock = Tracked(view, self.target, scope.namespace), DeadlineClock()
+
+            async def probe() -> Pending | Verdict:
+                workload = await tracked.read()
+                pods = scope.watch("v1", "pods", labels=workload.selector)
+                grace = clock.grace(workload, wait.time())
+                seen = (await pods.read()).objects
+                rollout = Rollout(self.target.kind, workload, seen, wait.left, grace)
+                state = judge(rollout, self.image)
+                if isinstance(state, Verdict) and state.ok and wait.state:
+                    # The two watches are not in step: an old pod's end may still be on its way.
+                    state = judge(replace(rollout, pods=await pods.fresh()), self.image)
+                return state
+
+            verdict = await wait.until(probe, tracked.unless_deleted)
+        return verdict.adding(object=str(self.target), namespace=scope.namespace)
