@@ -1,4 +1,6 @@
+import asyncio
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import httpx
@@ -9,10 +11,13 @@ from waits.core.verdict import NotYet, Pending, Stop, Verdict, ok
 from waits.sources.http import open_client, origin, parse_url, reaching, retry_after
 
 LARGEST_BODY = 10_000_000
-"""Characters of a body that are searched."""
+"""Bytes of a body that are searched."""
 MOST_REDIRECTS = 10
+SLOW_BODY = 0.1
+"""Seconds after which a body that is still coming is said to lack the text."""
 
-_TEXT_MISSING = Pending("text_missing", "The status is right, but the body lacks the text.")
+_TIMEOUTS = httpx.Timeout(30, connect=10)
+_BAD_REDIRECT = Pending("bad_redirect", "A redirect leads to no http or https URL.")
 
 
 def _parse_status(text: str) -> int:
@@ -24,6 +29,8 @@ def _parse_status(text: str) -> int:
 def _parse_header(text: str) -> tuple[str, str]:
     if not (found := re.fullmatch(r"([\w!#$%&'*+.^`|~-]+) *:([\t -~]*)", text.strip(), re.ASCII)):
         raise ValueError("a header is 'Name: value', on one line and in ASCII")
+    if found[1].lower() in ("content-length", "transfer-encoding"):
+        raise ValueError(f"a GET has no body, and so no {found[1]}")
     return found[1], found[2].strip()
 
 
@@ -47,8 +54,7 @@ class Http(Spec):
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
         async def probe() -> Pending | Verdict:
             try:
-                with reaching(self.target.netloc.decode()):
-                    return await self._get(wait)
+                return await self._get(wait)
             except Stop as stop:
                 # A new service's certificate often comes a little after the service.
                 if stop.verdict.reason != "untrusted_certificate":
@@ -63,13 +69,18 @@ class Http(Spec):
             headers = httpx.Headers({"Accept-Encoding": "identity", "User-Agent": "pinmerge"})
             if origin(url) == origin(self.target):  # they may hold credentials
                 headers.update(list(self.header))
-            async with (
-                open_client(str(url), timeout=30) as client,
-                client.stream("GET", url, headers=headers) as response,
-            ):
-                if not response.next_request or 300 <= self.status < 400:
-                    return await self._judge(wait, response)
-                url = response.next_request.url
+                url = url if url.userinfo else url.copy_with(userinfo=self.target.userinfo)
+            try:
+                with reaching(url.netloc.decode()):
+                    async with (
+                        open_client(str(url), timeout=_TIMEOUTS) as client,
+                        client.stream("GET", url, headers=headers) as response,
+                    ):
+                        if not response.next_request or 300 <= self.status < 400:
+                            return await self._judge(wait, response)
+                url = parse_url(str(response.next_request.url))
+            except (httpx.InvalidURL, ValueError):  # httpx reads Location even if it stays
+                return _BAD_REDIRECT
         return Pending("too_many_redirects", f"There are more than {MOST_REDIRECTS} redirects.")
 
     async def _judge(self, wait: Wait, response: httpx.Response) -> Pending | Verdict:
@@ -79,12 +90,34 @@ class Http(Spec):
             return Pending("wrong_status", message, {"status": status}, hold=retry_after(response))
         if self.contains is None:
             return ok(status=status)
-        recent, size = "", 0
-        async for text in response.aiter_text():
-            recent = recent[-len(self.contains) :] + text
-            if self.contains in recent:
-                return ok(status=status)
-            wait.enter(_TEXT_MISSING)  # the body may never end
-            if (size := size + len(text)) > LARGEST_BODY:
-                break
-        return _TEXT_MISSING
+        message = "The status is right, but the text is not in the body's first 10 MB."
+        missing = Pending("text_missing", message, {"status": status})
+        # The body may never end, and a timeout has to say what was missing.
+        slow = asyncio.get_running_loop().call_later(SLOW_BODY, wait.enter, missing)
+        try:
+            return ok(status=status) if await _holds(response, self.contains) else missing
+        finally:
+            slow.cancel()
+
+
+async def _holds(response: httpx.Response, text: str) -> bool:
+    spellings = _spellings(text, response.charset_encoding or "utf-8")
+    overlap = max(map(len, spellings), default=1)
+    recent, room = b"", LARGEST_BODY
+    async for piece in response.aiter_bytes():
+        recent = recent[-overlap:] + piece[:room]
+        if any(each in recent for each in spellings):
+            return True
+        if (room := room - len(piece)) <= 0:
+            break
+    return False
+
+
+def _spellings(text: str, charset: str) -> set[bytes]:
+    """In UTF-8 as well: servers often name a charset that is wrong, or is none at all."""
+    declared = ("utf-16-le", "utf-16-be") if charset == "utf-16" else (charset,)
+    spellings = set()
+    for each in ("utf-8", *declared):
+        with suppress(LookupError, ValueError):
+            spellings.add(text.encode(each, "surrogateescape"))
+    return spellings

@@ -1,7 +1,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import httpx
 
@@ -11,15 +11,21 @@ from waits.core.times import parse_duration
 from waits.core.verdict import NotYet, Pace, Pending, Verdict, invalid, ok
 from waits.core.window import Window
 from waits.sources.http import parse_url
-from waits.sources.prometheus import Answer, Prometheus
+from waits.sources.prometheus import Prometheus
 
 FAILURE_PATIENCE = 5.0
 """Seconds for which a query may fail on its data, as on a series that is doubled for a moment."""
 
+MOST_STEPS = 10_000
+"""In one range query. Prometheus refuses more than 11,000."""
+MOST_SAMPLES = 200_000
+"""In one range query, over all series: well within the largest answer."""
+
+_DIPPED = Pending("not_true", "The query was false between two probes.")
 _TEXT = re.compile(
     r""" "(?:\\.|[^"\\])*+"? | '(?:\\.|[^'\\])*+'? | `[^`]*+`? | \#.* """, re.VERBOSE
 )
-_BOOL = re.compile(r"[<>=]\s*+bool\b", re.IGNORECASE)
+_BOOL = re.compile(r"[<>=]\s*+bool(?![\w:])", re.IGNORECASE)
 
 
 def _parse_bound(text: str) -> float:
@@ -67,23 +73,14 @@ class Metrics(Spec):
         if any(map(math.isnan, values)):
             return Pending("not_a_number", "The query returns NaN.")
         if self.below is not None and max(values) >= self.below:
-            return _false(f"A value is not below {self.below:g}.", max(values))
+            return _false(f"A value is not below {self.below:.15g}.", max(values))
         if self.above is not None and min(values) <= self.above:
-            return _false(f"A value is not above {self.above:g}.", min(values))
+            return _false(f"A value is not above {self.above:.15g}.", min(values))
         # A plain comparison drops what is false, and what it keeps may well be zero.
         if self.below is None and self.above is None and 0 in values:
             is_boolean = scalar or _BOOL.search(_TEXT.sub("", self.target))
             return _false("A value is zero.", 0) if is_boolean else None
         return None
-
-    def true_since(self, history: Answer, scalar: bool, end: float, step: float) -> float:
-        """The start of the unbroken run of true steps up to `end`. A false one may be absent."""
-        since = end
-        for time, values in sorted(history.values.items(), reverse=True):
-            if since - time > 1.5 * step or self.objection(values, scalar):
-                break
-            since = time
-        return since
 
 
 def _false(message: str, value: float) -> Pending:
@@ -97,6 +94,8 @@ class _Observer:
         self._wait = wait
         self._prometheus = prometheus
         self._failing_since = math.inf
+        self._has_run = False
+        self._warnings: set[str] = set()
 
     async def probe(self) -> Pending | Verdict:
         try:
@@ -107,27 +106,45 @@ class _Observer:
             self._failing_since = min(self._failing_since, self._wait.time())
             state = self.window.broken(trouble.pending)
             lasting = self._wait.time() - self._failing_since >= FAILURE_PATIENCE
-            if lasting or isinstance(state, Verdict):
+            if lasting or (isinstance(state, Verdict) and not self._has_run):
                 return invalid("bad_query", trouble.pending.message)
             return state
-        self._failing_since = math.inf
+        self._failing_since, self._has_run = math.inf, True
+        if self._warnings:  # they may mean partial data, and so explain a false answer too
+            return replace(state, fields={**state.fields, "warnings": sorted(self._warnings)})
         return state
 
     async def _judge(self) -> Pending | Verdict:
         spec, was_over = self._spec, self.window.is_over
         answer = await self._prometheus.query(spec.target)
+        self._warnings = set(answer.warnings)
         now, values = max(answer.values.items(), default=(0, []))
         if objection := spec.objection(values, answer.scalar):
             return self.window.broken(objection)
         if was_over:
-            # Finer than any usual scrape interval, and within Prometheus's 11,000 points.
-            steps = max(1, round(min(spec.for_ * 10, max(1000, spec.for_ / 5), 10_000)))
-            step = max(math.floor(spec.for_ / steps * 1000), 1) / 1000
-            start = now - math.floor(spec.for_ / step) * step
-            history = await self._prometheus.query_range(spec.target, start, now, step)
-            since = spec.true_since(history, answer.scalar, now, step)
-            if since <= start + step / 2:
-                warnings = sorted({*answer.warnings, *history.warnings})
-                return ok(series=len(values), **({"warnings": warnings} if warnings else {}))
-            self.window.restart(held_for=now - since)
-        return self.window.holding("The query is true, and has to stay so.", Pace.POLLED)
+            dip = await self._last_dip(now, len(values), answer.scalar)
+            if dip is None:
+                return ok(series=len(values))
+            self._wait.enter(_DIPPED)
+            self.window.restart(held_for=dip)
+        state = self.window.holding("The query is true, and has to stay so.", Pace.POLLED)
+        if was_over and isinstance(state, Verdict):
+            return self.window.broken(_DIPPED)  # the better reason for not fitting
+        return state
+
+    async def _last_dip(self, now: float, series: int, scalar: bool) -> float | None:
+        """For how long the query has been true, if that is less than the window up to `now`."""
+        spec = self._spec
+        # Finer than any usual scrape interval, in Prometheus's whole milliseconds.
+        step = max(round(min(spec.for_, max(spec.for_ / 1000, 0.1), 5), 3), 0.001)
+        steps = range(math.floor(spec.for_ / step + 1e-6) + 1)  # counted back from now
+        size = max(1, min(MOST_STEPS, MOST_SAMPLES // series))
+        for page in (steps[first : first + size] for first in steps[::size]):
+            start, end = now - page[-1] * step, now - page[0] * step
+            history = await self._prometheus.query_range(spec.target, start, end, step)
+            self._warnings.update(history.warnings)
+            values = {round((now - time) / step): each for time, each in history.values.items()}
+            for back in page:
+                if spec.objection(values.get(back, ()), scalar):  # a false step may be absent
+                    return max(back - 1, 0) * step
+        return None

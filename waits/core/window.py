@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from waits.core.engine import Wait
+from waits.core.pacing import SHORTEST_REST
 from waits.core.times import format_duration
 from waits.core.verdict import Pace, Pending, Verdict, not_in_time
 
@@ -41,7 +42,11 @@ class Window:
         """The state while the condition is false."""
         self._opened = None
         slack = self._wait.left - self._length
-        return replace(why, due=max(slack, 0.001)) if slack > 0 else self._cannot_fit(why)
+        if slack <= 0:
+            return self._cannot_fit(why)
+        # A poll that came only as the slack ran out would learn too late of a change in time.
+        closing_in = why.pace is Pace.POLLED and slack > 2 * SHORTEST_REST
+        return replace(why, due=slack / 2 if closing_in else max(slack, 0.001))
 
     def _cannot_fit(self, why: Pending) -> Verdict:
         message = f"A window of {format_duration(self._length)} no longer fits: {why.message}"

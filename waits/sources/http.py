@@ -1,11 +1,13 @@
 """What every HTTP source shares: how a client is made, and which failures mean "not yet"."""
 
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
+from urllib.request import getproxies
 
 import httpx
 
@@ -28,10 +30,13 @@ def parse_url(text: str) -> httpx.URL:
     """As curl reads it: with no scheme, it is http."""
     text = text.strip()
     try:
-        url = httpx.URL(text if "://" in text else f"http://{text}")
+        url = httpx.URL(text if re.match(r"[A-Za-z][\w+.-]*:/", text) else f"http://{text}")
         url.host.encode("idna")
-        if url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 65536:
-            return url
+        # httpx quotes what no host name has, such as a space. Only IPv6 has a use for "%".
+        has_host = url.host and ("%" not in url.host or ":" in url.host)
+        has_port = url.port is None or 0 < url.port < 65536
+        if url.scheme in ("http", "https") and has_host and has_port:
+            return httpx.URL(str(url))  # drops a default port, which "HTTP://" keeps
     except (httpx.InvalidURL, ValueError):
         pass
     raise ValueError("not an http or https URL")
@@ -43,11 +48,17 @@ def origin(url: httpx.URL) -> str:
 
 def open_client(url: str, **options: Any) -> httpx.AsyncClient:
     """A client for the host of `url`. It follows no redirects, so credentials stay there."""
-    return httpx.AsyncClient(
-        verify=options.pop("verify", None) or trust(url.lower().startswith("https:")),
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=CONNECTIONS),
-        **{"timeout": httpx.Timeout(60, connect=10), **options},
-    )
+    try:
+        return httpx.AsyncClient(
+            verify=options.pop("verify", None) or trust(url.lower().startswith("https:")),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=CONNECTIONS),
+            **{"timeout": httpx.Timeout(60, connect=10), **options},
+        )
+    except (ImportError, ValueError, httpx.InvalidURL) as problem:
+        if not (options.get("proxy") or getproxies()):
+            raise
+        message = "The proxy settings cannot be used; check HTTPS_PROXY, ALL_PROXY and NO_PROXY."
+        raise Stop(invalid("bad_settings", message)) from problem
 
 
 @cache
@@ -86,7 +97,7 @@ def raise_if_transient(response: httpx.Response, name: str) -> None:
 def read_json(response: httpx.Response, name: str) -> Any:
     try:
         return response.json()
-    except ValueError:
+    except (ValueError, RecursionError):
         raise NotYet("unreachable", f"{name}'s answer is not JSON.") from None
 
 
@@ -94,7 +105,7 @@ def retry_after(response: httpx.Response) -> float:
     """The header's seconds or date, within reason; 0 if there is none."""
     value = response.headers.get("retry-after", "")
     seconds = 0.0
-    with suppress(ValueError, TypeError):
+    with suppress(ValueError, TypeError, OverflowError):
         if value.replace(".", "", 1).isdecimal():
             seconds = float(value)
         else:

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +14,8 @@ from waits.core.verdict import NotYet, Stop, denied
 from waits.sources.http import CONNECTIONS, open_client, parse_url, raise_if_transient, reaching
 
 LARGEST_ANSWER = 32 * 1024 * 1024
+
+_PASTED_ENDING = re.compile(rb"(/graph|/api/v1(/query|/query_range)?)?/*$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,18 +36,19 @@ class Answer:
                 reject("The query gives histograms; it has to give numbers.", "bad_query")
             for time, value in series.get("values") or [series["value"]]:
                 values.setdefault(float(time), []).append(float(value))
-        return cls(values, kind == "scalar", tuple(body.get("warnings") or ()))
+        notes = [*(body.get("warnings") or ()), *(body.get("infos") or ())]
+        return cls(values, kind == "scalar", tuple(map(str, notes)))
 
 
 class Prometheus:
     def __init__(self, url: httpx.URL, token: str) -> None:
         if not (token.isascii() and token.isprintable()):
             reject("PROMETHEUS_TOKEN has characters that no token has.", "bad_settings")
-        base = url.path.rstrip("/").removesuffix("/api/v1").removesuffix("/graph")
+        base = _PASTED_ENDING.sub(b"", url.raw_path.partition(b"?")[0])
         self._slots = asyncio.Semaphore(CONNECTIONS)
         self._http = open_client(
             str(url),
-            base_url=url.copy_with(path=f"{base}/api/v1/", query=None, fragment=None),
+            base_url=url.copy_with(raw_path=base + b"/api/v1/", fragment=None),
             headers={"Authorization": f"Bearer {token}"} if token else None,
         )
 
@@ -63,13 +68,21 @@ class Prometheus:
         return await self._ask("query", query=query)
 
     async def query_range(self, query: str, start: float, end: float, step: float) -> Answer:
-        span = {"start": f"{start:.3f}", "end": f"{end:.3f}", "step": f"{step:.3f}"}
+        # Prometheus truncates the step to milliseconds, and as a float 1.001 is just below.
+        span = {"start": f"{start:.3f}", "end": f"{end:.3f}", "step": f"{step + 1e-7:.7f}"}
         return await self._ask("query_range", query=query, **span)
 
     async def _ask(self, path: str, **params: str) -> Answer:
+        try:
+            request = self._http.build_request("GET", path, params=params)
+        except (httpx.InvalidURL, UnicodeError):
+            reject("The query is too long, or is not UTF-8.", "bad_query")
         content = bytearray()
         with reaching("Prometheus"):
-            async with self._slots, self._http.stream("GET", path, params=params) as response:
+            async with (
+                self._slots,
+                aclosing(await self._http.send(request, stream=True)) as response,
+            ):
                 raise_if_transient(response, "Prometheus")
                 async for piece in response.aiter_bytes():
                     content += piece
@@ -79,7 +92,7 @@ class Prometheus:
             if response.is_success:
                 return Answer.parse(json.loads(content), ranged="step" in params)
             raise _refusal(response.status_code, content)
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise NotYet("unreachable", "Prometheus's answer is not in its API's form.") from None
 
 
@@ -87,6 +100,8 @@ def _refusal(status: int, content: bytearray) -> Exception:
     if status in (401, 403):
         reason = "bad_token" if status == 401 else "forbidden"
         return Stop(denied(reason, f"Prometheus answers {status}; set PROMETHEUS_TOKEN."))
+    if status in (414, 431):
+        reject(f"The query is too long for the server ({status}); shorten it.", "bad_query")
     if status not in (400, 422):
         reject(f"The query API answers {status}; check Prometheus's address.", "bad_settings")
     cause = " ".join(str(json.loads(content)["error"]).split())[:300].rstrip(".")

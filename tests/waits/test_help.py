@@ -1,0 +1,24 @@
+import re
+import shlex
+
+import pytest
+
+from bot.cli.arguments import parser_for
+from bot.cli.verdicts import read_errand
+from waits.conditions import spec_of
+
+WAITS = "mergeable merged ci gitops deployment job logs pods metrics http file"
+
+
+@pytest.mark.real_time
+async def test_the_help_names_every_wait_with_an_example_that_parses(cli):
+    done = await cli.run("wait", "--help")
+
+    assert done.code == 0
+    examples = [shlex.split(each) for each in re.findall(r"\$ pinmerge wait (.*)", done.stdout)]
+    assert {condition for condition, *_ in examples} >= set(WAITS.split())
+    for condition, *arguments in examples:
+        assert re.search(rf"^{condition} ", done.stdout, re.MULTILINE)
+        spec = spec_of(condition)
+        values, _, _ = read_errand(parser_for(f"wait {condition}", spec), arguments)
+        spec.load(values)  # parsed only: running one would reach out
