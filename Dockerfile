@@ -8,7 +8,7 @@ COPY waits waits
 COPY bot bot
 COPY fake_gitlab fake_gitlab
 RUN python3 -m venv /opt/pinmerge \
-    && /opt/pinmerge/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/pinmerge/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgres]'
 
 FROM ${BASE}
 COPY --from=build /opt/pinmerge /opt/pinmerge

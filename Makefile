@@ -2,7 +2,8 @@
 
 PYTHON ?= python3
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
-PROGRAMS = glab=1.91 etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34 prometheus flux=2
+PROGRAMS = glab=1.91 etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34 prometheus flux=2 \
+	postgresql
 
 BIN = .venv/bin
 INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check

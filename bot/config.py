@@ -1,15 +1,103 @@
 """The settings file."""
 
-from dataclasses import dataclass
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
 
-from bot.gate.policy import Policy
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from bot.gate.policy import Duration, Policy
+from waits.core.spec import reject
+from waits.core.times import DAY, LONGEST_WAIT, MINUTE, parse_duration
+
+LARGEST_FILE = 1024 * 1024
 
 
-@dataclass(frozen=True)
-class Config:
-    projects: tuple[str, ...] = ()
-    requests_per_minute: int = 1200
+def project_path(text: str) -> str:
+    path = urlsplit(text.strip()).path.partition("/-/")[0].strip("/").lower().removesuffix(".git")
+    if not re.fullmatch(r"[\w.+-]+(/[\w.+-]+)+", path):
+        raise ValueError(f"{text[:40]!r} is not a project's full path, such as shop/api")
+    return path
+
+
+def _retention(value: object) -> float:
+    if (seconds := parse_duration(str(value), longest=36500 * DAY)) < LONGEST_WAIT:
+        raise ValueError("it has to be at least 7d, which is as long as a request can wait")
+    return seconds
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    projects: tuple[Annotated[str, AfterValidator(project_path)], ...] = ()
+    sweep_interval: Duration = MINUTE
+    requests_per_minute: Annotated[int, Field(gt=0, strict=True)] = 1200
+    retention: Annotated[float, BeforeValidator(_retention)] = 90 * DAY
+    policy: Policy = Policy()
+    project: dict[str, Policy] = {}
+
+    @field_validator("project")
+    @classmethod
+    def _by_path(cls, tables: dict[str, Policy]) -> dict[str, Policy]:
+        by_path = {project_path(name): policy for name, policy in tables.items()}
+        if len(by_path) < len(tables):
+            raise ValueError("one project has two tables")
+        return by_path
+
+    @model_validator(mode="after")
+    def _no_idle_tables(self) -> Self:
+        # Most likely a typing error, which would leave the project on a weaker policy.
+        for path in self.project.keys() - self.projects if self.projects else ():
+            raise ValueError(f'[project."{path}"] is not among `projects`')
+        return self
 
     def policy_for(self, path: str) -> Policy | None:
         """None for a project that is not served."""
-        return Policy() if not self.projects or path in self.projects else None
+        if self.projects and path not in self.projects:
+            return None
+        if not (own := self.project.get(path)):
+            return self.policy
+        return self.policy.model_copy(update={k: getattr(own, k) for k in own.model_fields_set})
+
+
+def load_config(path: str | None) -> Config:
+    if not path:
+        return Config()
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_FILE + 1)
+        if len(text) > LARGEST_FILE:
+            reject(f"{path} is over 1 MB.", "bad_settings")
+        return Config.model_validate(tomllib.loads(text))
+    except OSError as problem:
+        cause = f"it cannot be read ({problem.strerror})"
+    except UnicodeError:
+        cause = "it is not UTF-8; save it as that"
+    except (tomllib.TOMLDecodeError, RecursionError) as problem:
+        cause = f"it is not TOML ({problem})"
+    except ValidationError as problems:
+        cause = first_problem(problems)
+    reject(f"{path}: {cause.rstrip('.')}.", "bad_settings")
+
+
+def first_problem(problems: ValidationError) -> str:
+    problem = problems.errors()[0]
+    key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem["loc"]).lstrip(".")
+    plainer = {
+        "extra_forbidden": "there is no such key",
+        "tuple_type": "it has to be a list",
+        "model_type": "it has to be a table",
+    }
+    cause = plainer.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+    return f"{key}: {cause}" if key else cause

@@ -169,12 +169,14 @@ class Bot(httpx.AsyncBaseTransport):
         keeper = Keeper(self.client, self.store, self.config, self.gitlab.now)
         self.app = httpx.ASGITransport(create_app(keeper, self.settings))
         await keeper.start()
+        await keeper.take_charge(self.store)
         self.keeper = keeper
 
     async def stop(self, drain=True):
         keeper, self.keeper = self.keeper, None
         if keeper:
-            await keeper.aclose(drain=drain)
+            await keeper.step_down(drain=drain)
+            await keeper.aclose()
             await self.store.aclose()
             await self.client.aclose()
 

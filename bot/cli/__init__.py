@@ -8,6 +8,9 @@ COMMANDS = {
     "merge": "merge exactly the reviewed commit, with your own token",
     "wait": "block until something is true, and print one JSON line",
     "serve": "run the bot that merges on a comment",
+    "log": "show who asked for which commit, and what came of it",
+    "pause": "stop the bot from merging in a project",
+    "resume": "let it merge again",
     "demo": "watch the bot at work on a bundled fake GitLab",
 }
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -7,7 +7,7 @@ import uvloop
 from bot.cli import STOP_SIGNALS
 from bot.cli.arguments import Parser
 from bot.cli.failures import explains_failures
-from bot.config import Config
+from bot.config import Config, load_config
 from bot.server.serving import serving
 from bot.settings import Settings
 
@@ -23,18 +23,22 @@ log = logging.getLogger("pinmerge")
 @explains_failures
 def main(arguments: list[str]) -> int:
     parser = Parser("serve", _ABOUT, "pinmerge serve --host 0.0.0.0")
+    parser.add_argument("--config", metavar="FILE", help="settings (default: PINMERGE_CONFIG)")
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", default=8080, type=int, help="default: %(default)s")
     given = parser.read(arguments)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    uvloop.run(_serve(Config(), given.host, given.port))
+    settings = Settings()
+    uvloop.run(
+        _serve(settings, load_config(given.config or settings.config), given.host, given.port)
+    )
     return 0
 
 
-async def _serve(config: Config, host: str, port: int) -> None:
+async def _serve(settings: Settings, config: Config, host: str, port: int) -> None:
     stopping = stop_signal()
-    async with serving(Settings(), config, os.environ, host, port) as url:
+    async with serving(settings, config, os.environ, host, port) as url:
         log.info("listening on %s", url)
         await stopping.wait()
         log.info("finishing what is in flight")

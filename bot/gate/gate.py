@@ -47,6 +47,8 @@ class Gate:
         in_doubt: bool = False,
     ) -> None:
         """`in_doubt` says that an earlier process may have sent the call."""
+        self.reading: Reading | None = None
+        """The last that was judged."""
         self._wait = wait
         self._gitlab = gitlab
         self._ref = ref
@@ -118,6 +120,7 @@ class Gate:
         self, seen: tuple[Reading, Pending | Verdict | None]
     ) -> Reading | Pending | Verdict:
         (reading, obstacle), signal = seen, self._wait.signal
+        self.reading = reading
         lane = self._lane = self._lanes.to(reading.project.id, reading.target)
         if obstacle is None:
             if self._terms.dry_run:

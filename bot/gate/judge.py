@@ -1,7 +1,6 @@
 """The gate's rules, in the order in which they apply. Nothing here does I/O."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 
 from waits.conditions.merge_rules import statuses
@@ -35,7 +34,7 @@ class Review:
 
     refusal: Verdict | None = None
     unapproved: Verdict | None = None
-    evidence: Mapping[str, object] = field(default_factory=dict)
+    approvers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,7 +42,7 @@ class Reader:
     async def read(self) -> Reading:
         """Everything that a verdict or a merge call rests on, in one round trip as a rule."""
         self._last = None
-        async with self._gitlab.api.budget.reserve(_USUAL_CALLS):
+        async with self._gitlab.api.budget.reserve(_USUAL_CALLS, self._ref.project):
             head, project, pipelines, review = await together(
                 self._read_head(), self._read_project(), self._pipelines(), self._overseer.read()
             )

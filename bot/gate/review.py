@@ -1,12 +1,16 @@
-"""The rules that only the bot applies: they are about a comment and its author."""
+"""The rules that only the bot applies: they are about a comment, its author and the policy."""
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 
+from bot.gate.freeze import frozen_until
+from bot.gate.policy import Policy
 from bot.gate.rights import Standing
 from waits.conditions.merge_rules.head import target_changed
-from waits.core.verdict import Verdict, denied
-from waits.sources.gitlab.models import MergeRequest, Note
+from waits.core.times import iso
+from waits.core.verdict import Pace, Pending, Verdict, blocked, denied, not_in_time
+from waits.sources.gitlab.models import MergeRequest, Note, Project
 
 _RETARGET = re.compile(
     r"changed target branch(?: from `(.+)` to `)?|deleted the `(.+)` branch\..* now targets"
@@ -26,8 +30,48 @@ def retargeted(mr: MergeRequest, notes: Iterable[Note], since: int) -> Verdict |
     return None if former_target(notes, since) is None else target_changed(mr)
 
 
-def standing_refusal(standing: Standing, username: str, mr: MergeRequest) -> Verdict | None:
-    if standing.may_merge(mr.target_branch):
+def standing_refusal(
+    policy: Policy, standing: Standing, username: str, branch: str, project: Project
+) -> Verdict | None:
+    allowed = policy.allows(username, standing.level, branch, project.default_branch)
+    if allowed or standing.may_merge(branch):
         return None
-    message = f"{username} may not merge into {mr.target_branch}; ask someone who may."
-    return denied("not_allowed", message)
+    return denied("not_allowed", f"{username} may not merge into {branch}; ask someone who may.")
+
+
+def self_merge(policy: Policy, requester_id: int, mr: MergeRequest) -> Verdict | None:
+    if policy.self_merge or mr.author_id not in (requester_id, None):
+        return None
+    return denied("self_merge", "An MR's author may not ask for its merge here; ask someone else.")
+
+
+def unapproved(policy: Policy, approvers: list[str]) -> Verdict | None:
+    if len(approvers) >= policy.approvals:
+        return None
+    message = (
+        f"This commit has {len(approvers)} of {policy.approvals} approvals by others than its"
+        " author; have it approved, also by those who approved an earlier one."
+    )
+    return blocked("not_approved", message, approvers=approvers)
+
+
+def frozen(policy: Policy, now: datetime, left: float, pace: Pace) -> Pending | Verdict | None:
+    if not (until := frozen_until(policy.freeze, now)):
+        return None
+    seconds, fields = (until - now).total_seconds(), {"not_before": iso(until)}
+    if seconds >= left:
+        message = f"Merges are frozen until {iso(until)}, which is past the deadline."
+        return not_in_time("frozen", message, **fields)
+    return Pending("frozen", f"Merges are frozen until {iso(until)}.", fields, pace, due=seconds)
+
+
+def shadowed(policy: Policy, verdict: Verdict) -> Verdict:
+    """In shadow mode, what the gate would have said. An MR that others have merged is just ok."""
+    fields = dict(verdict.fields)
+    if not policy.shadow or (verdict.ok and not fields.pop("dry_run", False)):
+        return verdict
+    if verdict.ok:
+        return blocked("shadow", "In shadow mode; it would have been merged.", **fields, would="ok")
+    message = f"In shadow mode; it would have ended as {verdict.result}: {verdict.message}"
+    would = {"would": verdict.result.value, "would_reason": verdict.reason}
+    return blocked("shadow", message, **fields, **would)

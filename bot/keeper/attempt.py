@@ -3,12 +3,15 @@
 import asyncio
 import logging
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
 
+from bot.gate.approvals import approvers, read_approved_by
 from bot.gate.gate import Gate
 from bot.gate.judge import Reading, Review, Terms
 from bot.gate.overseer import Overseer, Reviewer
 from bot.gate.policy import Policy
-from bot.gate.review import retargeted, standing_refusal
+from bot.gate.review import frozen, retargeted, self_merge, shadowed, standing_refusal, unapproved
 from bot.gate.rights import read_standing
 from bot.keeper.comments import Comments
 from bot.keeper.desk import Desk
@@ -24,6 +27,7 @@ from waits.sources.gitlab.refs import Ref
 ACCEPTED = Pending("accepted", "The request has not been looked at yet.")
 
 _MERGING = Pending("merging", "The merge call is going out.")
+_PAUSED = Pending("paused", "Merges in this project are paused.")
 
 log = logging.getLogger("pinmerge")
 
@@ -63,7 +67,7 @@ class Attempt(Overseer):
     async def run(self) -> Verdict | None:
         """None if comments have to be read before it goes on."""
         try:
-            return await self.gate.run()
+            return shadowed(self._policy, await self.gate.run())
         except NewCommands:
             return None
         except Exception as exception:
@@ -85,42 +89,81 @@ class Attempt(Overseer):
             raise NewCommands
 
     async def read(self) -> Reviewer:
-        request, desk = self.request, self._desk
-        listing, standing = await together(
-            self._comments.read(including=[request.note_id]),
-            read_standing(desk.gitlab.api, request.project_id, request.requester_id),
+        request, policy, gitlab = self.request, self._policy, self._desk.gitlab
+        for_approvals = (
+            (read_approved_by(gitlab.api, self._ref), gitlab.versions(self._ref))
+            if policy.approvals
+            else ()
+        )
+        listing, standing, *approvals = await together(
+            self._comments.read(including=[request.note_id], everything=bool(policy.approvals)),
+            read_standing(gitlab.api, request.project_id, request.requester_id),
+            *for_approvals,
         )
         self._hints.update(note.id for note, _ in listing.unhandled)
         self.attend()
 
         def review(head: Head, project: Project) -> Review:
-            return Review(
-                retargeted(head.mr, listing.notes, request.note_id)
-                or standing_refusal(standing, request.requester, head.mr)
+            mr, names = head.mr, []
+            if approvals and head.is_open_at_reviewed:
+                names = approvers(mr, approvals[0], approvals[1], listing.notes)
+            refusal = (
+                retargeted(mr, listing.notes, request.note_id)
+                or standing_refusal(policy, standing, request.requester, mr.target_branch, project)
+                or self_merge(policy, request.requester_id, mr)
             )
+            return Review(refusal, unapproved(policy, names), tuple(names))
 
         return review
+
+    def hold(self, now: datetime, left: float) -> Pending | Verdict | None:
+        pace = self._desk.gitlab.pace(self.request.project_id)
+        freeze = frozen(self._policy, now, left, pace)
+        if self._desk.roster.projects[self.request.project_id].paused and not isinstance(
+            freeze, Verdict
+        ):
+            return replace(_PAUSED, pace=pace)
+        return freeze
 
     async def commit(self, reading: Reading) -> None:
         if self._desk.closing:
             raise NotYet("restarting", "The bot is shutting down, and will go on afterwards.")
         self.call_in_flight = asyncio.get_running_loop().create_future()
-        pipelines = reading.checks.pipelines if reading.checks else ()
-        evidence = {"pipelines": list(map(receipt, pipelines)), **reading.review.evidence}
-        ledger, sha = self._desk.ledger, reading.head.reviewed
-        merging = ledger.restate(
-            self.request, _MERGING, silent=True, stage="merging", sha=sha, evidence=evidence
+        merging = self._desk.ledger.restate(
+            self.request,
+            _MERGING,
+            silent=True,
+            stage="merging",
+            sha=reading.head.reviewed,
+            evidence=self._evidence(reading),
         )
-        [self.request] = await ledger.record(merging)
-        self.wait.state = _MERGING
+        if not await self._desk.ledger.record_unless_paused(merging):
+            self._desk.roster.projects[merging.project_id].paused = True
+            raise NotYet(_PAUSED.reason, _PAUSED.message)
+        self.request, self.wait.state = merging, _MERGING
         if self._hints:
             self.attend()
+
+    def ended(self, verdict: Verdict) -> Request:
+        """The request with its verdict, not yet recorded."""
+        merged_by_us = verdict.ok and self.request.stage == "merging"
+        evidence = self.request.evidence if merged_by_us else self._evidence(self.gate.reading)
+        ledger = self._desk.ledger
+        return ledger.restate(self.request, verdict, sha=self.gate.sha, evidence=evidence)
 
     def land(self) -> None:
         """Nothing is in flight any more that a shutdown would have to wait for."""
         if self.call_in_flight:
             self.call_in_flight.set_result(None)
             self.call_in_flight = None
+
+    def _evidence(self, reading: Reading | None) -> dict[str, object]:
+        pipelines = reading.checks.pipelines if reading and reading.checks else ()
+        return {
+            "pipelines": list(map(receipt, pipelines)),
+            "approvers": list(reading.review.approvers) if reading else [],
+            "policy": self._policy.model_dump(mode="json"),
+        }
 
     def _report(self, state: Pending) -> None:
         self.request = self._desk.ledger.restate(self.request, state, sha=self.gate.sha)
@@ -134,5 +177,6 @@ def _terms(request: Request, policy: Policy) -> Terms:
         ci=policy.ci,
         wait_for_people=policy.wait_for_people or request.options.get("wait_for_people", False),
         bypass_train=policy.merge_train == "bypass",
+        dry_run=policy.shadow,
         squash=request.options.get("squash", False),
     )

@@ -44,14 +44,14 @@ class Comments:
             self._handled = await self._store.run(requests.handled_notes, int(mr.project), mr.id)
         return self._handled
 
-    async def read(self, including: Collection[int] = ()) -> Listing:
+    async def read(self, including: Collection[int] = (), *, everything: bool = False) -> Listing:
         """All that are newer than the last command handled, and back to these ids."""
         handled, me = await together(self.handled(), self._roster.identify())
-        horizon = self._roster.projects[int(self._mr.project)].ignore_before
+        horizon = (await self._roster.known(int(self._mr.project))).ignore_before
         oldest = min([max(handled, default=0), *including])
 
         def is_old(note: Note) -> bool:
-            return note.id <= oldest or note.created_at < horizon
+            return not everything and (note.id <= oldest or note.created_at < horizon)
 
         notes = await self._gitlab.notes(self._mr, down_to=is_old)
         unhandled = []

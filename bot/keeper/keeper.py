@@ -1,27 +1,25 @@
-"""Takes webhooks in, and keeps one worker for each MR that has something going on."""
+"""What every replica does: take webhooks in, and pass them to whichever is in charge."""
 
-import asyncio
+import json
 import logging
+import secrets
+from dataclasses import astuple
+from typing import Any
 
 from bot.config import Config
 from bot.gate.commands import may_be_command
-from bot.gate.overseer import OVERTIME
-from bot.keeper.desk import Desk
 from bot.keeper.events import Event
-from bot.keeper.ledger import Ledger
-from bot.keeper.replies import Replies
 from bot.keeper.roster import Roster
+from bot.keeper.shift import Shift
 from bot.keeper.tasks import Tasks
-from bot.keeper.worker import Worker
-from bot.store import inbox, requests
+from bot.store import inbox, replicas
 from bot.store.inbox import Hint
 from bot.store.store import Store
 from waits.core.engine import persist
 from waits.core.times import Clock, utc_now
 from waits.core.verdict import Verdict
 from waits.sources.gitlab.client import GitLab
-
-_LAST_REPLIES = 5.0
+from waits.sources.gitlab.refs import Ref
 
 log = logging.getLogger("pinmerge")
 
@@ -30,67 +28,91 @@ class Keeper:
     def __init__(
         self, gitlab: GitLab, store: Store, config: Config, clock: Clock = utc_now
     ) -> None:
+        self.gitlab = gitlab
+        self.store = store
+        self.config = config
+        self.now = clock
         self.roster = Roster(gitlab, store, config, clock)
-        self._replies = Replies(gitlab, store, self.roster)
-        ledger = Ledger(store, self._replies, clock)
-        self.desk = Desk(gitlab, store, self.roster, ledger, clock)
-        self._workers: dict[tuple[int, int], Worker] = {}
+        self.shift: Shift | None = None
+        """Set while this process is in charge."""
+        self._name = secrets.token_hex(8)
         self._tasks = Tasks()
 
     async def start(self) -> None:
-        """Pick up all that an earlier process left. GitLab need not be up for that."""
-        store = self.desk.store
         await self.roster.load()
-        unfinished, hints = await store.run(requests.unfinished), await store.run(inbox.unread)
-        for request in unfinished:
-            self._replies.show(request, resumed=True)
-            if request.stage != "done":
-                self._worker(request.project_id, request.iid).resume(request)
-        for hint in hints:
-            self._worker(hint.project_id, hint.iid).hint(hint.note_id)
         self._tasks.start(self._introduce())
+
+    async def take_charge(self, store: Store) -> None:
+        """Run the workers, on a `store` that works only as long as nobody else can."""
+        shift = Shift(self.gitlab, store, self.roster, self.config, self.now)
+        try:
+            await shift.resume()
+        except BaseException:
+            await shift.end(drain=False)
+            raise
+        # Only now: a new command has to find the request that it supersedes.
+        self.shift = shift
+        await shift.read_inbox()
+
+    async def step_down(self, *, drain: bool) -> None:
+        shift, self.shift = self.shift, None
+        if shift:
+            await shift.end(drain=drain)
+
+    async def aclose(self) -> None:
+        await self._tasks.aclose()
 
     async def receive(self, event: Event) -> None:
         """Wake whoever waits for this, and store a likely command. It never calls GitLab."""
-        for topic in event.topics:
-            self.desk.gitlab.events.publish(topic, news=event.news)
-        if not await self.roster.notice(event) or not (comment := event.comment):
+        self._wake(event)
+        if self.store.is_shared and event.topics:
+            topics = [astuple(each) if isinstance(each, Ref) else each for each in event.topics]
+            self._tell_others("wake", event.project_id, event.path, topics, event.news)
+        known = event.project_id in self.roster.projects
+        if not await self.roster.notice(event):
+            return
+        if not known:
+            self._tell_others("project")
+        if not (comment := event.comment):
             return
         me = self.roster.me
         own = me is not None and comment.author_id == me.id
         if not own and may_be_command(comment.text, me.username if me else None):
-            await self.take(Hint(event.project_id, comment.iid, comment.id))
+            hint = Hint(event.project_id, comment.iid, comment.id)
+            stored = self.store.run(inbox.add, hint)
+            self._tell_others("hint", *hint)
+            await stored
+            if self.shift:
+                self.shift.hint(hint)
 
-    async def take(self, hint: Hint) -> None:
-        await self.desk.store.run(inbox.add, hint)
-        self._worker(hint.project_id, hint.iid).hint(hint.note_id)
+    async def hear(self, message: str | None) -> None:
+        """Take another replica's message. None says that some may have been missed."""
+        match json.loads(message) if message else None:
+            case [self._name, *_]:
+                pass
+            case [_, "wake", project_id, path, topics, news]:
+                topics = [Ref(*each) if isinstance(each, list) else each for each in topics]
+                self._wake(Event(project_id, path, tuple(topics), news))
+                if project := self.roster.projects.get(project_id):
+                    self.roster.hook(project)
+            case [_, "hint", project_id, iid, note_id] if self.shift:
+                self.shift.hint(Hint(project_id, iid, note_id))
+            case [_, "project"] | None:
+                await self.roster.load()
+                if self.shift:
+                    await self.shift.read_inbox()
 
-    async def aclose(self, *, drain: bool = True) -> None:
-        """Let merge calls and replies in flight end. The rest is stored, and resumes later."""
-        self.desk.closing = True
-        attempts = (worker.live for worker in self._workers.values())
-        calls = [each.call_in_flight for each in attempts if each and each.call_in_flight]
-        if calls and drain:
-            await asyncio.wait(calls, timeout=OVERTIME)
-        await self._tasks.aclose()
-        await self._replies.aclose(_LAST_REPLIES if drain else 0)
+    def _wake(self, event: Event) -> None:
+        for topic in event.topics:
+            self.gitlab.events.publish(topic, news=event.news)
 
-    def _worker(self, project_id: int, iid: int) -> Worker:
-        key = project_id, iid
-        if key not in self._workers:
-            self._workers[key] = Worker(self.desk, project_id, iid)
-            self._tasks.start(self._work(key))
-        return self._workers[key]
-
-    async def _work(self, key: tuple[int, int]) -> None:
-        try:
-            await self._workers[key].run()
-        finally:
-            del self._workers[key]
+    def _tell_others(self, *message: Any) -> None:
+        if self.store.is_shared:
+            self.store.send(replicas.notify, json.dumps([self._name, *message]))
 
     async def _introduce(self) -> None:
         me = await persist(self.roster.identify, report=lambda state: log.warning(state.message))
         if isinstance(me, Verdict):
             log.error(me.message)
         else:
-            log.info("serving %s as @%s", self.desk.gitlab.account.url, me.username)
+            log.info("serving %s as @%s", self.gitlab.account.url, me.username)

@@ -44,6 +44,11 @@ class Ledger:
             self._announce(request)
         return saved
 
+    async def record_unless_paused(self, request: Request) -> bool:
+        if saved := await self._store.run(requests.save_unless_paused, request):
+            self._announce(request)
+        return bool(saved)
+
     def note(self, request: Request) -> None:
         """For a state that the next probe would find again."""
         self._store.send(requests.save, request)

@@ -87,6 +87,8 @@ class Replies:
     async def _send(self, reply: _Reply) -> None:
         mr = Ref(str(reply.request.project_id), "merge_requests", reply.request.iid)
         try:
+            if self._store.is_shared:
+                await self._store.ping()  # fails once another replica may be in charge
             me = await self._roster.identify()
             if reply.id is None and reply.maybe_posted is not None:
                 doubt = reply.maybe_posted + _POSTING_TAKES - self._time()

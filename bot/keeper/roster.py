@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from bot.config import Config
 from bot.gate.policy import Policy
@@ -17,6 +17,8 @@ from waits.sources.gitlab.models import User
 OVERLAP = timedelta(minutes=2)
 """How far before a project was first known, or last swept, comments are still looked for."""
 
+_WORTH_A_WRITE = timedelta(seconds=10)
+
 
 class Roster:
     def __init__(self, gitlab: GitLab, store: Store, config: Config, clock: Clock) -> None:
@@ -26,12 +28,16 @@ class Roster:
         self._store = store
         self._config = config
         self._now = clock
+        self._started = clock()
+        self._hook_noted: dict[int, datetime] = {}
         self._confirmed: set[int] = set()
         self._asking: defaultdict[int | str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def load(self) -> None:
         for project in await self._store.run(projects.known):
-            self.projects[project.id] = project
+            # In place, since workers hold on to theirs.
+            ours = self.projects.setdefault(project.id, project)
+            ours.ignore_before, ours.swept_until = project.ignore_before, project.swept_until
             if project.hooked_at:
                 self._gitlab.hooked.update((str(project.id), project.path))
 
@@ -51,20 +57,46 @@ class Roster:
             return False
         now = self._now()
         if project is None:
-            project = await self.add(KnownProject(event.project_id, event.path, now - OVERLAP))
-        if project.hooked_at is None:
+            project = await self._add(KnownProject(event.project_id, event.path, now - OVERLAP))
+        if (
+            not project.hooked_at
+            or now - self._hook_noted.get(project.id, self._started) > _WORTH_A_WRITE
+        ):
+            self._hook_noted[project.id] = now
             self._store.send(projects.amend, project.id, hooked_at=now)
-        project.hooked_at = now
-        self._gitlab.hooked.update((str(project.id), project.path))
+        self.hook(project)
         return True
 
-    async def add(self, project: KnownProject) -> KnownProject:
+    def hook(self, project: KnownProject) -> None:
+        project.hooked_at = self._now()
+        self._gitlab.hooked.update((str(project.id), project.path))
+
+    def unhook(self, project: KnownProject) -> None:
+        """Its webhooks seem to have stopped, so poll it until the next one comes."""
+        project.hooked_at = None
+        self._gitlab.hooked.difference_update((str(project.id), project.path))
+
+    def unmet(self) -> set[str]:
+        """The listed projects whose ids are not known yet."""
+        return set(self._config.projects) - {project.path for project in self.projects.values()}
+
+    async def meet(self, path: str) -> KnownProject:
+        id = (await self._gitlab.project(path)).id
+        await self._add(KnownProject(id, path, self._started - OVERLAP))
+        return await self.confirmed(id)
+
+    async def known(self, id: int) -> KnownProject:
+        if id not in self.projects:  # another replica has met it
+            await self.load()
+        return self.projects[id]
+
+    async def _add(self, project: KnownProject) -> KnownProject:
         stored = await self._store.run(projects.remember, project)
         return self.projects.setdefault(project.id, stored)
 
     async def confirmed(self, id: int) -> KnownProject:
         """The project with the path that GitLab gives it: a payload must not pick the policy."""
-        project = self.projects[id]
+        project = await self.known(id)
         async with self._asking[id]:
             if id not in self._confirmed:
                 path = (await self._gitlab.project(id)).path.lower()

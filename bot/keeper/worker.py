@@ -6,7 +6,7 @@ from functools import partial
 
 from bot.gate.commands import Cancel, Command, Merge
 from bot.gate.policy import Policy
-from bot.gate.review import former_target, standing_refusal
+from bot.gate.review import former_target, self_merge, shadowed, standing_refusal
 from bot.gate.rights import read_standing
 from bot.keeper.attempt import ACCEPTED, Attempt
 from bot.keeper.comments import Comments
@@ -56,9 +56,7 @@ class Worker:
                 await persist(partial(self._finish, self.live, verdict))
 
     async def _finish(self, live: Attempt, verdict: Verdict, *others: Request) -> list[Request]:
-        ledger = self._desk.ledger
-        ended = ledger.restate(live.request, verdict, sha=live.gate.sha)
-        saved = await ledger.record(ended, *others)
+        saved = await self._desk.ledger.record(live.ended(verdict), *others)
         live.land()
         self.live = None
         return saved[1:]
@@ -108,21 +106,24 @@ class Worker:
         elif request.note_id < max(await self._comments.handled(), default=0):
             await self._refuse(request, _OVERTAKEN)
         elif isinstance(command, Cancel):
-            await self._cancel(request, mr)
+            await self._cancel(request, mr, policy)
         # The gate checks the requester too, so a command that affects no other is spared the wait.
-        elif (self.live or not last) and (refusal := await self._refusal(request, mr)):
-            await self._refuse(request, refusal.adding(sha=command.sha))
+        elif (self.live or not last) and (
+            refusal := await self._refusal(request, policy)
+            or self_merge(policy, request.requester_id, mr)
+        ):
+            await self._refuse(request, shadowed(policy, refusal).adding(sha=command.sha))
         else:
             await self._accept(request, command, mr, policy)
 
     async def _refuse(self, request: Request, verdict: Verdict) -> None:
         await self._desk.ledger.record(self._desk.ledger.restate(request, verdict))
 
-    async def _cancel(self, request: Request, mr: MergeRequest) -> None:
+    async def _cancel(self, request: Request, mr: MergeRequest, policy: Policy) -> None:
         if self.live is None:
             return await self._refuse(request, _NOTHING_TO_CANCEL)
         own = request.requester_id == self.live.request.requester_id
-        if not own and (refusal := await self._refusal(request, mr)):
+        if not own and (refusal := await self._refusal(request, policy)):
             return await self._refuse(request, refusal)
         withdrawn = cancelled("withdrawn", f"{request.requester} withdrew the request.")
         verdict = await self.live.give_up(withdrawn, mr)
@@ -149,13 +150,16 @@ class Worker:
             [request] = await self._desk.ledger.record(request)
         self.live = self._attempt(request, policy)
 
-    async def _refusal(self, request: Request, mr: MergeRequest) -> Verdict | None:
+    async def _refusal(self, request: Request, policy: Policy) -> Verdict | None:
+        gitlab = self._desk.gitlab
         try:
-            api = self._desk.gitlab.api
-            standing = await read_standing(api, self._project_id, request.requester_id)
+            standing, project = await together(
+                read_standing(gitlab.api, self._project_id, request.requester_id),
+                gitlab.project(self._project_id),
+            )
         except Stop as stop:
             return stop.verdict
-        return standing_refusal(standing, request.requester, mr)
+        return standing_refusal(policy, standing, request.requester, request.target, project)
 
     def _request(self, note: Note, mr: MergeRequest, path: str, target: str) -> Request:
         now = self._desk.now()

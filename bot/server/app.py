@@ -1,13 +1,13 @@
 """The routes."""
 
+import asyncio
+
 from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
-from sqlalchemy import Connection, select
 
 from bot.keeper.keeper import Keeper
-from bot.server.webhook import Receiver
+from bot.server.webhook import STORE_PATIENCE, Receiver
 from bot.settings import Settings
-from bot.store.tables import projects
 from waits.core.verdict import NotYet
 
 
@@ -22,13 +22,9 @@ def create_app(keeper: Keeper, settings: Settings) -> FastAPI:
     @app.get("/readyz", include_in_schema=False)
     async def readyz() -> Response:
         try:
-            await keeper.desk.store.run(_ping)
-        except NotYet:
+            await asyncio.wait_for(keeper.store.ping(), STORE_PATIENCE)
+        except (NotYet, TimeoutError):
             return PlainTextResponse("the database does not work\n", 503)
         return PlainTextResponse("ok\n")
 
     return app
-
-
-def _ping(db: Connection) -> None:
-    db.execute(select(projects.c.id).limit(1))

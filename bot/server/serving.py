@@ -11,6 +11,8 @@ from fastapi import FastAPI
 from bot.config import Config
 from bot.keeper.keeper import Keeper
 from bot.server.app import create_app
+from bot.server.charge import in_charge
+from bot.server.schedule import scheduled
 from bot.settings import Settings
 from bot.store.database import open_engine, sole_use
 from bot.store.migrations import migrate
@@ -45,8 +47,10 @@ async def serving(
         try:
             await store.run(migrate)
             await keeper.start()
+            await stack.enter_async_context(in_charge(keeper, engine))
         except NotYet as trouble:
             reject(f"{trouble} Check PINMERGE_DATABASE_URL.", "bad_settings")
+        stack.enter_context(scheduled(keeper))
         await stack.enter_async_context(_http(app, listener))
         yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 

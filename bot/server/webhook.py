@@ -1,5 +1,6 @@
 """`POST /webhook`. GitLab never retries, and disables a hook that keeps failing."""
 
+import asyncio
 import base64
 import hmac
 import json
@@ -16,6 +17,8 @@ from waits.core.spec import reject
 from waits.core.verdict import NotYet
 
 LARGEST_PAYLOAD = 25 * 1024 * 1024
+STORE_PATIENCE = 8.0
+"""Seconds until a 503. GitLab itself gives up after ten."""
 
 _NOT_AUTHENTIC = "The secret token or the signature is missing or wrong."
 
@@ -44,8 +47,9 @@ class Receiver:
             return _refuse(400, "The body is not a JSON object.")
         try:
             if event := read_event(payload):
-                await self._keeper.receive(event)
-        except NotYet:
+                async with asyncio.timeout(STORE_PATIENCE):
+                    await self._keeper.receive(event)
+        except (NotYet, TimeoutError):
             return _refuse(503, "The bot cannot write to its database.")
         return Response(status_code=202)
 

@@ -13,20 +13,35 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from waits.core.spec import reject
 
+_POSTGRES_DEFAULTS = {
+    "application_name": "pinmerge",
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "10000",
+}
+
 
 def open_engine(text: str) -> Engine:
     try:
         engine = create_engine(_parse(text), poolclass=NullPool, hide_parameters=True)
     except (ArgumentError, ValueError):
-        reject("PINMERGE_DATABASE_URL must look like sqlite:///pinmerge.db.", "bad_settings")
-    event.listen(engine, "connect", _make_durable)
-    event.listen(engine, "begin", _lock_for_writing)
+        forms = "sqlite:///pinmerge.db or postgresql://user@host/pinmerge"
+        reject(f"PINMERGE_DATABASE_URL must look like {forms}.", "bad_settings")
+    except ImportError:
+        reject("PostgreSQL takes the extra `postgres`; install that.", "bad_settings")
+    if engine.name == "sqlite":
+        event.listen(engine, "connect", _make_durable)
+        event.listen(engine, "begin", _lock_for_writing)
     return engine
 
 
 @contextmanager
 def sole_use(engine: Engine) -> Iterator[None]:
     """Keep a second bot off a SQLite file. The system frees the lock if this one is killed."""
+    if engine.name != "sqlite":
+        yield
+        return
     path = f"{Path(engine.url.database or '').resolve()}.lock"
     try:
         file = open(path, "a")  # noqa: SIM115
@@ -53,6 +68,8 @@ def cause_of(failure: SQLAlchemyError) -> str:
 
 def _parse(text: str) -> URL:
     url = make_url(text.strip())
+    if url.get_backend_name().lower() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
     if url.drivername.lower() != "sqlite" or url.database in (None, "", ":memory:"):
         raise ValueError("not a SQLite file")
     return url.set(drivername="sqlite")

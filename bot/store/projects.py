@@ -8,6 +8,8 @@ from sqlalchemy import Connection, select, update
 from bot.store.database import insert_new
 from bot.store.tables import projects
 
+_PAUSED = select(projects.c.id).where(projects.c.paused)
+
 
 @dataclass(slots=True)
 class KnownProject:
@@ -33,3 +35,12 @@ def remember(db: Connection, project: KnownProject) -> KnownProject:
 
 def amend(db: Connection, id: int, /, **values: object) -> None:
     db.execute(update(projects).where(projects.c.id == id).values(values))
+
+
+def paused(db: Connection) -> set[int]:
+    return set(db.execute(_PAUSED).scalars())
+
+
+def ignore_all_before(db: Connection, horizon: datetime) -> None:
+    older = projects.c.ignore_before < horizon
+    db.execute(update(projects).where(older).values(ignore_before=horizon))

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from bot.store.tables import events, requests
+from bot.store.tables import events, projects, requests
 from waits.core.verdict import Line
 
 Stage = Literal["waiting", "merging", "done"]
@@ -35,7 +35,7 @@ class Request:
     line: Line = field(default_factory=dict)
     changed_at: datetime
     evidence: Mapping[str, Any] = field(default_factory=dict)
-    """What the merge call rested on."""
+    """What the decision rested on."""
     revision: int = 0
     """Counts the changes that the reply has to show."""
     reply_id: int | None = None
@@ -43,6 +43,7 @@ class Request:
     """The revision that the reply does show."""
 
 
+_AT_A_TIME = 500
 _NEW = [each.name for each in fields(Request) if each.name != "id"]
 _CHANGING = ("sha", "stage", "line", "changed_at", "evidence", "revision")
 _UPDATE = update(requests).where(requests.c.id == bindparam("key"))
@@ -67,11 +68,24 @@ def mark_replied(db: Connection, id: int, reply_id: int | None, revision: int) -
     db.execute(_UPDATE, {"key": id, "reply_id": reply_id, "replied": revision})
 
 
-def unfinished(db: Connection) -> list[Request]:
-    """Those that lack their verdict or their reply, oldest first."""
+def save_unless_paused(db: Connection, request: Request) -> list[Request]:
+    """Nothing if the project is paused. Once `pinmerge pause` has returned, that is certain."""
+    pause = select(projects.c.paused).where(projects.c.id == request.project_id)
+    return [] if db.execute(pause.with_for_update(read=True)).scalar() else save(db, request)
+
+
+def unfinished(db: Connection, after: int = 0) -> list[Request]:
+    """The next of those that lack their verdict or their reply, oldest first."""
     owed = (requests.c.stage != "done") | (requests.c.replied < requests.c.revision)
-    rows = db.execute(select(requests).where(owed).order_by(requests.c.id))
-    return [Request(**row) for row in rows.mappings()]
+    query = select(requests).where(owed, requests.c.id > after).order_by(requests.c.id)
+    return [Request(**row) for row in db.execute(query.limit(_AT_A_TIME)).mappings()]
+
+
+def prune(db: Connection, horizon: datetime) -> int:
+    """Delete some of those that were asked for and finished before `horizon`. Counts them."""
+    old = (requests.c.changed_at < horizon) & (requests.c.asked_at < horizon)
+    some = select(requests.c.id).where(old, requests.c.stage == "done").limit(_AT_A_TIME)
+    return db.execute(delete(requests).where(requests.c.id.in_(some))).rowcount
 
 
 def handled_notes(db: Connection, project_id: int, iid: int) -> set[int]:

@@ -7,16 +7,18 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from sqlalchemy import Connection, Engine, select
+from sqlalchemy.exc import InterfaceError, InternalError, OperationalError, SQLAlchemyError
 
 from bot.store.database import cause_of
+from bot.store.tables import projects
 from waits.core.verdict import NotYet
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _LARGEST_BATCH = 256
+_LAST_WRITES = 2.0
 
 log = logging.getLogger("pinmerge")
 
@@ -32,12 +34,19 @@ class _Job:
 class Store:
     """While one commit waits for the disk, the next batch gathers: that makes fsync free."""
 
-    def __init__(self, engine: Engine, thread: Executor | None = None) -> None:
+    def __init__(
+        self, engine: Engine, thread: Executor | None = None, *, reconnects: bool = True
+    ) -> None:
+        self.is_shared = engine.name == "postgresql"
+        """Whether other replicas may be using the same database."""
         self._engine = engine
+        self._reconnects = reconnects
+        self._broken: str | None = None
         self._thread = thread or ThreadPoolExecutor(1, "store")
         self._loop = asyncio.get_running_loop()
         self._connection: Connection | None = None
         self._queue: list[_Job] = []
+        self._closed = False
         self._writer: asyncio.Task[None] | None = None
 
     def run(
@@ -45,6 +54,9 @@ class Store:
     ) -> asyncio.Future[T]:
         """Queue a query. Its result comes once it is durable; a failure is `NotYet`."""
         job = _Job(lambda db: query(db, *args, **kwargs), self._loop.create_future())
+        if self._closed:
+            job.done.set_exception(NotYet("store_unavailable", "The database is closed."))
+            return job.done
         self._queue.append(job)
         self._writer = self._writer or asyncio.create_task(self._write())
         return job.done
@@ -53,13 +65,21 @@ class Store:
         self, query: Callable[Concatenate[Connection, P], Any], *args: P.args, **kwargs: P.kwargs
     ) -> None:
         """Queue a write that the bot can do without, should it fail."""
-        self.run(query, *args, **kwargs).cancel()
+        if not self._closed:
+            self.run(query, *args, **kwargs).cancel()
+
+    async def ping(self) -> None:
+        await self.run(lambda db: db.execute(select(projects.c.id).limit(1)).close())
 
     async def aclose(self) -> None:
+        # A connection that hangs is left to its thread.
         if self._writer:
-            await self._writer
-        await self._loop.run_in_executor(self._thread, self._disconnect)
-        self._thread.shutdown()
+            await asyncio.wait([self._writer], timeout=_LAST_WRITES)
+        self._closed, self._queue = True, []
+        closed = self._loop.run_in_executor(self._thread, self._disconnect)
+        if not self._writer:
+            await closed
+        self._thread.shutdown(wait=False)
 
     async def _write(self) -> None:
         while self._queue:
@@ -76,26 +96,37 @@ class Store:
         self._writer = None
 
     def _commit(self, batch: list[_Job]) -> None:
+        was_connected = self._connection is not None
         try:
+            if self._broken and not self._reconnects:
+                raise NotYet("store_unavailable", self._broken)
             db = self._connection = self._connection or self._engine.connect()
             with db.begin():
                 for job in batch:
                     job.result = job.query(db)
-        except Exception as failure:
-            if len(batch) > 1 and not isinstance(failure, OperationalError):
-                for job in batch:  # one bad query must not fail its neighbours
-                    self._commit([job])
+            self._broken = None
+        except (OperationalError, InterfaceError, InternalError) as failure:
+            self._disconnect()
+            if failure.connection_invalidated and was_connected and self._reconnects:
+                self._commit(batch)  # the server has restarted since the last query
             else:
                 self._fail(batch, failure)
+        except Exception as failure:
+            if len(batch) == 1:
+                return self._fail(batch, failure)
+            for job in batch:  # one bad query must not fail its neighbours
+                self._commit([job])
 
     def _fail(self, batch: list[_Job], failure: Exception) -> None:
+        message = None
         if isinstance(failure, SQLAlchemyError):
             message = f"The database does not work ({cause_of(failure)})."
-            log.error(message)
+            if message != self._broken:
+                log.error(message)
+            self._broken = message
             self._disconnect()
         for job in batch:
-            unavailable = isinstance(failure, SQLAlchemyError)
-            job.failure = NotYet("store_unavailable", message) if unavailable else failure
+            job.failure = NotYet("store_unavailable", message) if message else failure
 
     def _disconnect(self) -> None:
         if self._connection:

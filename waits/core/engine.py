@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from waits.core.pacing import rest_for
@@ -166,7 +167,9 @@ async def persist(
 
 
 async def keep_open(
-    follow: Callable[[], Awaitable[Pending]], signal: Signal | None = None
+    follow: Callable[[], Awaitable[Pending]],
+    signal: Signal | None = None,
+    longest_rest: float | None = None,
 ) -> Verdict:
     """Follow a stream until a `Stop`. One that has worked for a while is reopened at once."""
     wait = Wait(FOREVER)
@@ -176,6 +179,8 @@ async def keep_open(
         opened = wait.time()
         try:
             return await follow()
+        except NotYet as trouble:
+            return replace(trouble.pending, due=longest_rest)
         finally:
             if wait.time() - opened > _STREAM_HAS_WORKED:
                 wait.state = None

@@ -1,6 +1,5 @@
 """GitLab's REST conventions: the token, paging, and what each kind of failure means."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -10,8 +9,8 @@ import httpx
 from waits.core.verdict import NotYet, Verdict, denied, error, invalid
 from waits.sources.gitlab.account import Account
 from waits.sources.gitlab.budget import Budget
+from waits.sources.gitlab.slots import Slots
 from waits.sources.http import (
-    CONNECTIONS,
     Refused,
     open_client,
     raise_if_transient,
@@ -40,7 +39,7 @@ class Api:
     ) -> None:
         self.account = account
         self.budget = budget or Budget(per_minute=None)
-        self._slots = asyncio.Semaphore(CONNECTIONS)
+        self._slots = Slots()
         self._http = open_client(
             account.url,
             base_url=f"{account.url}/api/v4/",
@@ -58,8 +57,9 @@ class Api:
 
     async def send(self, method: str, path: str, **options: Any) -> httpx.Response:
         """The 2xx answer to a call made in its turn."""
-        await self.budget.spend()
-        async with self._slots:
+        project = path.split("/")[1] if path.startswith("projects/") else ""
+        await self.budget.spend(project)
+        async with self._slots.one_for(project):
             response = await self._send(method, path, **options)
         if not response.is_success:
             raise Refused(self._refusal(response, path), response.status_code)

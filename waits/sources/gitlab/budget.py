@@ -22,6 +22,31 @@ class _Claim:
     granted: asyncio.Future[None]
 
 
+class _Line:
+    """Projects take turns, so that one which burns calls on retries cannot crowd out another."""
+
+    def __init__(self) -> None:
+        self._claims: dict[str, deque[_Claim]] = {}
+
+    def join(self, project: str, claim: _Claim) -> None:
+        self._claims.setdefault(project, deque()).append(claim)
+
+    def first(self) -> _Claim | None:
+        while self._claims:
+            claim = next(iter(self._claims.values()))[0]
+            if not claim.granted.cancelled():
+                return claim
+            self.advance()
+        return None
+
+    def advance(self) -> None:
+        project = next(iter(self._claims))
+        claims = self._claims.pop(project)
+        claims.popleft()
+        if claims:
+            self._claims[project] = claims
+
+
 @dataclass
 class _Reservation:
     calls: float
@@ -34,7 +59,7 @@ class Budget:
     """A token bucket that holds one minute of calls.
 
     Calls that follow an event go first, except that chores are sure of a fifth. Safety probes
-    take only what the others leave, and never the lower half: that is kept for the next burst.
+    take only what the others leave. Neither empties the bucket, which is kept for the next event.
     """
 
     def __init__(self, per_minute: int | None) -> None:
@@ -42,9 +67,7 @@ class Budget:
         self._balance = float(per_minute or 0)
         self._loop = asyncio.get_running_loop()
         self._counted_at = self._held_until = self._loop.time()
-        self._urgent: deque[_Claim] = deque()
-        self._chores: deque[_Claim] = deque()
-        self._routine: deque[_Claim] = deque()
+        self._urgent, self._chores, self._routine = _Line(), _Line(), _Line()
         self._owed_to_chores = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
@@ -53,12 +76,12 @@ class Budget:
         """The share of the bucket that is spent, from 0 to 1."""
         return min(1 - self._refill() / self._size, 1) if self._size else 0
 
-    async def spend(self) -> None:
+    async def spend(self, project: str = "") -> None:
         """Wait until one call may go out."""
         if _reservation.get():
             self.charge()
         else:
-            await self._claim(1)
+            await self._claim(1, project)
         if (seconds := self._held_until - self._loop.time()) > 0:
             self._balance += 1
             raise NotYet("rate_limited", "GitLab is rate limiting.", seconds)
@@ -72,9 +95,9 @@ class Budget:
             self._balance = self._refill() - 1
 
     @asynccontextmanager
-    async def reserve(self, calls: int) -> AsyncIterator[None]:
+    async def reserve(self, calls: int, project: str = "") -> AsyncIterator[None]:
         """Wait once for about `calls`, so that none in the block goes stale behind another."""
-        reservation = _Reservation(await self._claim(calls))
+        reservation = _Reservation(await self._claim(calls, project))
         token = _reservation.set(reservation)
         try:
             yield
@@ -87,14 +110,14 @@ class Budget:
         """GitLab has asked everyone who uses this token to stay away."""
         self._held_until = max(self._held_until, self._loop.time() + seconds)
 
-    async def _claim(self, calls: float) -> float:
+    async def _claim(self, calls: float, project: str) -> float:
         if not self._size:
             return calls
         claim = _Claim(min(calls, self._size / 2), self._loop.create_future())
         line = (
             self._chores if chore.get() else self._routine if safety_probe.get() else self._urgent
         )
-        line.append(claim)
+        line.join(project, claim)
         self._serve()
         await claim.granted
         return claim.calls
@@ -102,29 +125,26 @@ class Budget:
     def _serve(self) -> None:
         if self._timer:
             self._timer.cancel()
-        while self._size and (line := self._next_line()):
-            claim = line[0]
-            kept = self._size / 2 if line is self._routine else 0
+        while self._size and (turn := self._next()):
+            line, claim, kept = turn
+            kept *= self._size
             if (missing := claim.calls + kept - self._refill()) > 1e-6:
                 self._timer = self._loop.call_later(missing * 60 / self._size + 1e-3, self._serve)
                 return
             self._balance -= claim.calls
             if line is self._chores:
                 self._owed_to_chores = max(self._owed_to_chores - claim.calls, 0)
-            elif self._chores:
+            elif self._chores.first():
                 self._owed_to_chores += claim.calls * _CHORES_SHARE / (1 - _CHORES_SHARE)
-            line.popleft().granted.set_result(None)
+            line.advance()
+            claim.granted.set_result(None)
 
-    def _next_line(self) -> deque[_Claim] | None:
-        lines = [self._urgent, self._chores, self._routine]
+    def _next(self) -> tuple[_Line, _Claim, float] | None:
+        """Whose turn it is, and the share of the bucket that it has to leave."""
+        lines = [(self._urgent, 0.0), (self._chores, 0.1), (self._routine, 0.5)]
         if self._owed_to_chores >= 1:
-            lines.insert(0, self._chores)
-        for line in lines:
-            while line and line[0].granted.cancelled():
-                line.popleft()
-            if line:
-                return line
-        return None
+            lines.insert(0, (self._chores, 0.0))
+        return next(((line, claim, kept) for line, kept in lines if (claim := line.first())), None)
 
     def _refill(self) -> float:
         now, size = self._loop.time(), self._size or 0

@@ -1,0 +1,47 @@
+"""The bot's database, for the commands that work on it directly. They never create one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
+
+from bot.config import project_path
+from bot.settings import Settings
+from bot.store import projects
+from bot.store.database import cause_of, open_engine
+from bot.store.migrations import migrate, revision
+from bot.store.projects import KnownProject
+from waits.core.spec import reject, unknown
+
+_MISSING = "There is no pinmerge database at {}; set PINMERGE_DATABASE_URL as the bot has it."
+
+
+@contextmanager
+def existing_database() -> Iterator[Connection]:
+    engine = open_engine(Settings().database_url.get_secret_value())
+    name = engine.url.database or ""
+    if engine.name == "sqlite" and not os.path.isfile(name):
+        reject(_MISSING.format(name), "no_database")
+    try:
+        with engine.connect() as db:
+            with db.begin():
+                if revision(db) is None:
+                    reject(_MISSING.format(name), "no_database")
+                migrate(db)
+            yield db
+    except SQLAlchemyError as failure:
+        reject(f"The database does not work ({cause_of(failure)}).", "bad_settings")
+
+
+def find_project(db: Connection, name: str) -> KnownProject:
+    known = projects.known(db)
+    try:
+        name = name.strip() if name.strip().isdecimal() else project_path(name)
+    except ValueError as problem:
+        reject(f"{problem}.")
+    for project in known:
+        if name in (project.path, str(project.id)):
+            return project
+    reject(unknown("project", name, (project.path for project in known)), "unknown_project")

@@ -1,0 +1,101 @@
+"""The work that only one process may do at a time: a worker for each MR with something going on."""
+
+import asyncio
+import logging
+from datetime import timedelta
+
+from bot.config import Config
+from bot.gate.overseer import OVERTIME
+from bot.keeper.desk import Desk
+from bot.keeper.ledger import Ledger
+from bot.keeper.replies import Replies
+from bot.keeper.roster import Roster
+from bot.keeper.sweep import Sweeper
+from bot.keeper.tasks import Tasks
+from bot.keeper.worker import Worker
+from bot.store import inbox, projects, requests
+from bot.store.inbox import Hint
+from bot.store.store import Store
+from waits.core.times import Clock
+from waits.sources.gitlab.client import GitLab
+
+_LAST_REPLIES = 5.0
+
+log = logging.getLogger("pinmerge")
+
+
+class Shift:
+    def __init__(
+        self, gitlab: GitLab, store: Store, roster: Roster, config: Config, clock: Clock
+    ) -> None:
+        self._config = config
+        self._replies = Replies(gitlab, store, roster)
+        self._desk = Desk(gitlab, store, roster, Ledger(store, self._replies, clock), clock)
+        self._workers: dict[tuple[int, int], Worker] = {}
+        self._tasks = Tasks()
+        self.sweep = Sweeper(self._desk, self._tasks, self._take).sweep
+
+    async def resume(self) -> None:
+        """Pick up the requests that an earlier shift left. GitLab need not be up for that."""
+        await self._desk.roster.load()
+        last = 0
+        while unfinished := await self._desk.store.run(requests.unfinished, after=last):
+            for request in unfinished:
+                self._replies.show(request, resumed=True)
+                if request.stage != "done":
+                    self._worker(request.project_id, request.iid).resume(request)
+            last = unfinished[-1].id
+
+    async def read_inbox(self) -> None:
+        for hint in await self._desk.store.run(inbox.unread):
+            self.hint(hint)
+
+    def hint(self, hint: Hint) -> None:
+        self._worker(hint.project_id, hint.iid).hint(hint.note_id)
+
+    async def check_pauses(self) -> None:
+        """`pinmerge pause` and `resume` write to the database, and tell nobody."""
+        paused = await self._desk.store.run(projects.paused)
+        changed = [p for p in self._desk.roster.projects.values() if p.paused != (p.id in paused)]
+        for project in changed:
+            project.paused = not project.paused
+            log.info("%s is %s", project.path, "paused" if project.paused else "resumed")
+            for (project_id, _), worker in self._workers.items():
+                if project_id == project.id and worker.live:
+                    worker.live.wait.signal.nudge()
+
+    async def prune(self) -> None:
+        horizon = self._desk.now() - timedelta(seconds=self._config.retention)
+        # First: a comment whose request is forgotten would otherwise be a new command.
+        await self._desk.store.run(projects.ignore_all_before, horizon)
+        for project in self._desk.roster.projects.values():
+            project.ignore_before = max(project.ignore_before, horizon)
+        while await self._desk.store.run(requests.prune, horizon):
+            pass
+
+    async def end(self, *, drain: bool) -> None:
+        """To drain is to let merge calls and replies end. The rest is stored, and resumes later."""
+        self._desk.closing = True
+        attempts = (worker.live for worker in self._workers.values())
+        calls = [each.call_in_flight for each in attempts if each and each.call_in_flight]
+        if calls and drain:
+            await asyncio.wait(calls, timeout=OVERTIME)
+        await self._tasks.aclose()
+        await self._replies.aclose(_LAST_REPLIES if drain else 0)
+
+    async def _take(self, hint: Hint) -> None:
+        await self._desk.store.run(inbox.add, hint)
+        self.hint(hint)
+
+    def _worker(self, project_id: int, iid: int) -> Worker:
+        key = project_id, iid
+        if key not in self._workers:
+            self._workers[key] = Worker(self._desk, project_id, iid)
+            self._tasks.start(self._work(key))
+        return self._workers[key]
+
+    async def _work(self, key: tuple[int, int]) -> None:
+        try:
+            await self._workers[key].run()
+        finally:
+            del self._workers[key]

@@ -1,0 +1,109 @@
+"""Deciding which process runs the workers, and keeping that true."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
+
+from sqlalchemy import Engine
+
+from bot.keeper.keeper import Keeper
+from bot.keeper.tasks import Tasks
+from bot.store import replicas
+from bot.store.store import Store
+from waits.core.engine import FOREVER, Wait, keep_open
+from waits.core.verdict import NotYet, Pace, Pending
+
+LEASE = replicas.LOCK_LAPSES - 1
+"""Seconds that the database may take to answer. So this process stops before another starts."""
+
+log = logging.getLogger("pinmerge")
+
+
+@asynccontextmanager
+async def in_charge(keeper: Keeper, engine: Engine) -> AsyncIterator[None]:
+    """On SQLite from the start. On PostgreSQL whenever this replica can get the lock."""
+    async with aclosing(Tasks()) as tasks:
+        if keeper.store.is_shared:
+            contender = _Contender(keeper, engine)
+            tasks.start(_listen(keeper, engine))
+            tasks.start(_every(0.25, contender.beat))
+            try:
+                yield
+            finally:
+                await contender.retire()
+        else:
+            await keeper.take_charge(keeper.store)
+            tasks.start(_every(0.5, partial(_check_pauses, keeper)))
+            try:
+                yield
+            finally:
+                await keeper.step_down(drain=True)
+
+
+class _Contender:
+    def __init__(self, keeper: Keeper, engine: Engine) -> None:
+        self._keeper = keeper
+        self._engine = engine
+        self._store: Store | None = None
+        self._taking_charge: asyncio.Task[None] | None = None
+        self._retiring = False
+
+    async def beat(self) -> None:
+        # The workers write on the connection that holds the lock, and on no other. So a replica
+        # that has lost the lock cannot record `merging`, and cannot start a merge.
+        store = self._store = self._store or Store(self._engine, reconnects=False)
+        try:
+            async with asyncio.timeout(LEASE):
+                if self._taking_charge is None:
+                    if not self._retiring and await store.run(replicas.try_lock):
+                        log.info("this replica is in charge")
+                        self._taking_charge = asyncio.create_task(self._take_charge(store))
+                    return
+                await (self._keeper.shift.check_pauses() if self._keeper.shift else store.ping())
+                if self._taking_charge and self._taking_charge.done():
+                    self._taking_charge.result()
+        except (NotYet, TimeoutError):
+            if self._taking_charge:
+                log.warning("this replica has lost the database, and is no longer in charge")
+            await self._resign(drain=False)
+            raise NotYet("store_unavailable", "The database does not work.") from None
+
+    async def retire(self) -> None:
+        self._retiring = True
+        await self._resign(drain=True)
+
+    async def _take_charge(self, store: Store) -> None:
+        await self._keeper.take_charge(store)
+        if self._keeper.shift:
+            self._keeper.shift.sweep()
+
+    async def _resign(self, *, drain: bool) -> None:
+        if task := self._taking_charge:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+        await self._keeper.step_down(drain=drain)
+        store, self._store, self._taking_charge = self._store, None, None
+        if store:
+            await store.aclose()
+
+
+async def _check_pauses(keeper: Keeper) -> None:
+    if keeper.shift:
+        await keeper.shift.check_pauses()
+
+
+async def _listen(keeper: Keeper, engine: Engine) -> None:
+    await keep_open(partial(replicas.listen, engine, keeper.hear), longest_rest=1)
+
+
+async def _every(seconds: float, action: Callable[[], Awaitable[None]]) -> None:
+    """On the monotonic clock, which a lease needs and the scheduler does not have."""
+
+    async def probe() -> Pending:
+        with suppress(NotYet):
+            await action()
+        return Pending("resting", "", pace=Pace.WATCHED, due=seconds)
+
+    await Wait(FOREVER).repeat(probe)

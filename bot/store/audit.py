@@ -1,0 +1,58 @@
+"""Requests as people and programs read them, each with its history."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from bot.store.requests import Request
+from bot.store.tables import events, requests
+from waits.core.times import iso
+
+Record = dict[str, Any]
+
+
+def records(
+    db: Connection, *conditions: ColumnElement[bool], limit: int, newest_first: bool
+) -> list[Record]:
+    order = requests.c.id.desc() if newest_first else requests.c.id
+    rows = db.execute(select(requests).where(*conditions).order_by(order).limit(limit))
+    found = [Request(**row) for row in rows.mappings()]
+    histories: dict[int, list[Record]] = defaultdict(list)
+    of_these = events.c.request_id.in_([request.id for request in found])
+    for event in db.execute(select(events).where(of_these).order_by(events.c.id)):
+        state = {key: event.line.get(key) for key in ("result", "reason", "message")}
+        histories[event.request_id].append({"at": iso(event.at), **state})
+    return [_record(request, histories[request.id]) for request in found]
+
+
+def matching(project: str | None, since: datetime | None) -> list[ColumnElement[bool]]:
+    conditions = [requests.c.project == project] if project else []
+    return conditions + ([requests.c.changed_at >= since] if since else [])
+
+
+def _record(request: Request, history: list[Record]) -> Record:
+    line, evidence = request.line, request.evidence
+    return {
+        "id": request.id,
+        "project": request.project,
+        "iid": request.iid,
+        "title": request.title,
+        "url": request.url,
+        "target": request.target,
+        "note_id": request.note_id,
+        "requester": request.requester,
+        "sha": request.sha,
+        "options": dict(request.options),
+        "asked_at": iso(request.asked_at),
+        "deadline": iso(request.deadline),
+        "result": line["result"],
+        "reason": line.get("reason"),
+        "merge_commit": line.get("merge_commit"),
+        "pipelines": evidence.get("pipelines", []),
+        "approvers": evidence.get("approvers", []),
+        "policy": evidence.get("policy"),
+        "verdict": line,
+        "history": history,
+    }
