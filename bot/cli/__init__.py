@@ -8,9 +8,13 @@ COMMANDS = {
     "merge": "merge exactly the reviewed commit, with your own token",
     "wait": "block until something is true, and print one JSON line",
     "serve": "run the bot that merges on a comment",
+    "setup": "create or update the bot's webhook in projects",
+    "doctor": "check the token, rights, webhook and branch protection",
     "log": "show who asked for which commit, and what came of it",
     "pause": "stop the bot from merging in a project",
     "resume": "let it merge again",
+    "guard": "an agent's hook that refuses polling and unpinned merges",
+    "polls": "count what waiting costs in agents' transcripts",
     "demo": "watch the bot at work on a bundled fake GitLab",
 }
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
