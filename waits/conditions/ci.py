@@ -39,6 +39,12 @@ class Ci(Spec):
         if sum(map(bool, (self.target or self.sha, self.pipeline, self.job))) != 1:
             reject("Give one of a URL or MR, --pipeline, --job and --sha.")
 
+    def projects(self, sources: Sources) -> list[str]:
+        account = GitLab.of(sources).account
+        if self.target:
+            return [locate(self.target, self.project, account, None).project]
+        return [locate_project(self.project, account, None)]
+
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
         gitlab = GitLab.of(sources)
         if self.target:

@@ -1,12 +1,14 @@
 import asyncio
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import httpx
 
 from waits.core.engine import Wait
-from waits.core.spec import Sources, Spec, option
+from waits.core.readings import Readings
+from waits.core.spec import Bounds, Sources, Spec, option, outside
 from waits.core.verdict import NotYet, Pending, Stop, Verdict, ok
 from waits.sources.http import open_client, origin, parse_url, reaching, retry_after
 
@@ -50,11 +52,22 @@ class Http(Spec):
     header: tuple[tuple[str, str], ...] = option(
         "'K: V'", "a request header; may be repeated", _parse_header, default=()
     )
+    follows_redirects: bool = True
+
+    def confined(self, bounds: Bounds) -> Self:
+        if origin(self.target) not in bounds.http_allow:
+            outside(f"{origin(self.target)} is not in the bot's http_allow.")
+        # Behind an allowed address, the Host header could pick a service that is not.
+        if any(name.lower() == "host" for name, _ in self.header):
+            outside("A wait through the bot cannot set the Host header.")
+        return replace(self, follows_redirects=False)
 
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
+        readings = sources.shared(Readings, Readings)
+
         async def probe() -> Pending | Verdict:
             try:
-                return await self._get(wait)
+                return await readings.share(self, lambda: self._get(wait))
             except Stop as stop:
                 # A new service's certificate often comes a little after the service.
                 if stop.verdict.reason != "untrusted_certificate":
@@ -76,7 +89,8 @@ class Http(Spec):
                         open_client(str(url), timeout=_TIMEOUTS) as client,
                         client.stream("GET", url, headers=headers) as response,
                     ):
-                        if not response.next_request or 300 <= self.status < 400:
+                        follow = self.follows_redirects and not 300 <= self.status < 400
+                        if not (follow and response.next_request):
                             return await self._judge(wait, response)
                 url = parse_url(str(response.next_request.url))
             except (httpx.InvalidURL, ValueError):  # httpx reads Location even if it stays

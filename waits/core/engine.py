@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from waits.core.pacing import rest_for
+from waits.core.readings import newer_than, tick
 from waits.core.signals import Signal
 from waits.core.times import DAY, Clock, utc_now
 from waits.core.verdict import NotYet, Pace, Pending, Result, Stop, Verdict
@@ -33,7 +34,9 @@ class Wait:
         *,
         report: Callable[[Pending], None] = lambda state: None,
         clock: Clock = utc_now,
+        shares: bool = False,
     ) -> None:
+        """One that `shares` takes other waits' readings, where they are new enough."""
         self.now = clock
         self.time = asyncio.get_running_loop().time
         self.report = report
@@ -48,6 +51,13 @@ class Wait:
         self._state_since = self.time()
         self._stopped: Verdict | None = None
         self._cutoffs: dict[asyncio.Timeout, float] = {}
+        self._shares = shares
+        self._probed_at = tick()
+        self._part: Wait | None = None
+
+    @property
+    def was_stopped(self) -> bool:
+        return self._stopped is not None
 
     @property
     def left(self) -> float:
@@ -85,6 +95,15 @@ class Wait:
         """`until`, for a probe that calls its judge itself: what it reads next depends on that."""
         return await self.until(probe, lambda outcome: outcome)
 
+    def part(self, report: Callable[[Pending], None]) -> "Wait":
+        """The next stretch of this wait, with the same end and states of its own."""
+        if self._first_probe is None:
+            self._first_probe = self.time()
+        part = self._part = Wait(self.left, report=report, clock=self.now, shares=self._shares)
+        if self._stopped:
+            part.stop(self._stopped)
+        return part
+
     def enter(self, state: Pending) -> None:
         """Say what is being waited for. A long probe can do so before it has ended."""
         before, self.state = self.state, state
@@ -98,6 +117,8 @@ class Wait:
         if self._stopped:
             return
         self._stopped = verdict
+        if self._part:
+            self._part.stop(verdict)
         self.deadline = min(self.deadline, self.time())
         for cutoff, overtime in self._cutoffs.items():
             if not cutoff.expired():
@@ -125,15 +146,26 @@ class Wait:
             if self.routine:
                 # It may queue for long behind other calls, and an event must not wait for that.
                 async with self.signal.interrupting():
-                    return judge(await _as_safety_probe(observe))
+                    return judge(await self._observe(observe, routine=True))
                 self.news = self.signal.take() or self.news
-            return judge(await observe())
+            return judge(await self._observe(observe, routine=False))
         except NotYet as trouble:
             return trouble.pending
         except Stop as stop:
             return stop.verdict
         finally:
             self.routine = False
+            self._probed_at = tick()
+
+    async def _observe(self, observe: Callable[[], Awaitable[Seen]], *, routine: bool) -> Seen:
+        floor = max(self._probed_at, self.signal.raised_at) if self._shares else None
+        freshness = newer_than.set(floor)
+        urgency = safety_probe.set(routine or safety_probe.get())
+        try:
+            return await observe()
+        finally:
+            safety_probe.reset(urgency)
+            newer_than.reset(freshness)
 
     async def _rest(self, state: Pending) -> None:
         self.enter(state)
@@ -147,14 +179,6 @@ class Wait:
         state = self.state or _NO_ANSWER
         message = f"The deadline passed: {state.message}"
         return Verdict(Result.TIMEOUT, state.reason, message, state.fields)
-
-
-async def _as_safety_probe(observe: Callable[[], Awaitable[Seen]]) -> Seen:
-    token = safety_probe.set(True)
-    try:
-        return await observe()
-    finally:
-        safety_probe.reset(token)
 
 
 async def persist(

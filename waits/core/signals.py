@@ -1,14 +1,17 @@
 """Wake-ups. They carry nothing: whoever is woken reads the truth afresh."""
 
 import asyncio
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from waits.core.readings import tick
 
 
 class Signal:
     """Ends one wait's rest. However many come during a probe, they cause one more probe."""
 
     def __init__(self) -> None:
+        self.raised_at = tick()
         self._raised = asyncio.Event()
         self._news = True
         self._interrupt: asyncio.Timeout | None = None
@@ -20,6 +23,7 @@ class Signal:
 
     def nudge(self) -> None:
         """Nothing of note has happened, but probe now as if the timer had fired."""
+        self.raised_at = tick()
         self._raised.set()
         if self._interrupt and not self._interrupt.expired():
             self._interrupt.reschedule(0)
@@ -69,6 +73,14 @@ class Topics:
             del self._signals[topic][signal]
             if not self._signals[topic]:
                 del self._signals[topic]
+
+    @contextmanager
+    def waking(self, signal: Signal, *topics: Hashable) -> Iterator[None]:
+        self.subscribe(signal, *topics)
+        try:
+            yield
+        finally:
+            self.unsubscribe(signal)
 
     def publish(self, topic: Hashable, *, news: bool = True) -> None:
         for signal in self._signals.get(topic, ()):

@@ -5,20 +5,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeVar, cast
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeVar, cast, runtime_checkable
 
 from waits.core.engine import Wait
 from waits.core.times import MINUTE, parse_duration
-from waits.core.verdict import Stop, Verdict, invalid
+from waits.core.verdict import Stop, Verdict, denied, invalid
 
 LONGEST_VALUE = 16_384
 
 
-class Client(Protocol):
+@runtime_checkable
+class _Closable(Protocol):
     async def aclose(self) -> None: ...
 
 
-C = TypeVar("C", bound=Client)
+C = TypeVar("C")
 
 
 class Sources(AsyncExitStack):
@@ -27,13 +29,23 @@ class Sources(AsyncExitStack):
     def __init__(self, environ: Mapping[str, str]) -> None:
         super().__init__()
         self.environ = environ
-        self._clients: dict[object, Client] = {}
+        self._clients: dict[object, object] = {}
 
     def shared(self, key: object, create: Callable[[], C]) -> C:
         if key not in self._clients:
-            self._clients[key] = create()
-            self.push_async_exit(aclosing(self._clients[key]))
+            client = self._clients[key] = create()
+            if isinstance(client, _Closable):
+                self.push_async_exit(aclosing(client))
         return cast(C, self._clients[key])
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What a caller on another machine may have this one look at."""
+
+    http_allow: frozenset[str] = frozenset()
+    file_roots: tuple[Path, ...] = ()
+    """With no symlink left in them."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,8 @@ class Option:
         text = str(value)
         if not 0 < len(text) <= LONGEST_VALUE:
             reject(f"{self.flag} takes 1 to {LONGEST_VALUE} characters.")
+        if "\0" in text:
+            reject(f"{self.flag} holds a NUL character.")
         try:
             return self.parse(text)
         except ValueError as problem:
@@ -115,6 +129,11 @@ def reject(message: str, reason: str = "bad_arguments") -> NoReturn:
     raise Stop(invalid(reason, message))
 
 
+def outside(message: str) -> NoReturn:
+    """Refuse what lies beyond the `Bounds`."""
+    raise Stop(denied("not_allowed", message))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Spec(ABC):
     """What to wait for. A subclass's docstring is its help, and its first line the summary."""
@@ -124,9 +143,17 @@ class Spec(ABC):
     @abstractmethod
     async def run(self, wait: Wait, sources: Sources) -> Verdict: ...
 
+    def confined(self, bounds: Bounds) -> Self:
+        """The same wait, for a caller on another machine."""
+        return self
+
+    def projects(self, sources: Sources) -> list[str]:
+        """The GitLab projects that it reads. None may be left to this machine's defaults."""
+        return []
+
     @classmethod
     def options(cls) -> Iterator[Option]:
-        for each in fields(cls):
+        for each in filter(lambda each: each.metadata, fields(cls)):
             # A trailing underscore lets a keyword, such as `for`, be a name.
             yield Option(each.name.rstrip("_"), each.name, each.default, **each.metadata)
 

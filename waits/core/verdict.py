@@ -49,11 +49,6 @@ class Verdict:
     def line(self, condition: str | None, elapsed: float) -> Line:
         return _line(condition, self.result.value, elapsed, self)
 
-    @classmethod
-    def from_line(cls, line: Line) -> Self:
-        fields = {key: value for key, value in line.items() if key not in _ENVELOPE}
-        return cls(Result(line["result"]), line.get("reason", ""), line.get("message", ""), fields)
-
 
 class Pace(Enum):
     """What will tell a resting wait that its state has changed."""
@@ -115,6 +110,21 @@ not_in_time = Result.NOT_IN_TIME.because
 def unexpected(exception: Exception) -> Verdict:
     # Only the type: an exception's own text can quote a header or a URL with a password in it.
     return error("unexpected", f"pinmerge hit an unexpected {type(exception).__name__}.")
+
+
+def state_in(line: Line) -> Pending | Verdict | None:
+    """Read back a line, which anyone may have written."""
+    result, reason, message = (line.get(key, "") for key in ("result", "reason", "message"))
+    if not (isinstance(reason, str) and isinstance(message, str) and (reason or result == "ok")):
+        return None
+    fields = {key: value for key, value in line.items() if key not in _ENVELOPE}
+    try:
+        dumps(fields)
+        if result == "pending":
+            return Pending(reason, message, fields)
+        return Verdict(Result(result), reason, message, fields)
+    except ValueError:
+        return None
 
 
 def dumps(line: Line) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import httpx
 
+from waits.core.readings import Readings
 from waits.core.spec import Sources, reject
 from waits.core.verdict import NotYet, Stop, denied
 from waits.sources.http import CONNECTIONS, open_client, parse_url, raise_if_transient, reaching
@@ -46,6 +47,7 @@ class Prometheus:
             reject("PROMETHEUS_TOKEN has characters that no token has.", "bad_settings")
         base = _PASTED_ENDING.sub(b"", url.raw_path.partition(b"?")[0])
         self._slots = asyncio.Semaphore(CONNECTIONS)
+        self._readings = Readings()
         self._http = open_client(
             str(url),
             base_url=url.copy_with(raw_path=base + b"/api/v1/", fragment=None),
@@ -65,7 +67,7 @@ class Prometheus:
         await self._http.aclose()
 
     async def query(self, query: str) -> Answer:
-        return await self._ask("query", query=query)
+        return await self._readings.share(query, lambda: self._ask("query", query=query))
 
     async def query_range(self, query: str, start: float, end: float, step: float) -> Answer:
         # Prometheus truncates the step to milliseconds, and as a float 1.001 is just below.

@@ -1,7 +1,7 @@
 import pytest
 
 from waits.core.secrets import redact
-from waits.core.verdict import Result, Verdict, head_moved, ok, unexpected
+from waits.core.verdict import Result, head_moved, ok, state_in, unexpected
 
 
 def test_exit_codes_are_those_of_the_interface():
@@ -17,7 +17,7 @@ def test_ok_needs_no_reason():
 
 def test_a_line_reads_back_as_its_verdict():
     verdict = head_moved("new_head", "It moved.", head="b")
-    assert Verdict.from_line(verdict.line("merge", 1)) == verdict
+    assert state_in(verdict.line("merge", 1)) == verdict
 
 
 def test_an_unexpected_error_is_named_but_not_quoted():

@@ -18,6 +18,9 @@ class MergeRequestSpec(Spec):
         gitlab = GitLab.of(sources)
         return gitlab, locate_mr(self.target, self.project, gitlab.account, sources.environ)
 
+    def projects(self, sources: Sources) -> list[str]:
+        return [locate_mr(self.target, self.project, GitLab.of(sources).account, None).project]
+
 
 @dataclass(frozen=True, kw_only=True)
 class MergeabilitySpec(MergeRequestSpec):

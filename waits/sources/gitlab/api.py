@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import httpx
 
+from waits.core.readings import Readings
 from waits.core.verdict import NotYet, Verdict, denied, error, invalid
 from waits.sources.gitlab.account import Account
 from waits.sources.gitlab.budget import Budget
@@ -40,6 +41,7 @@ class Api:
         self.account = account
         self.budget = budget or Budget(per_minute=None)
         self._slots = Slots()
+        self._readings = Readings()
         self._http = open_client(
             account.url,
             base_url=f"{account.url}/api/v4/",
@@ -66,7 +68,7 @@ class Api:
         return response
 
     async def get(self, path: str, parse: Callable[[Any], T], **params: Any) -> T:
-        return parsed(await self.send("GET", path, params=params), parse)
+        return parsed(await self._read(path, params), parse)
 
     async def find(self, path: str, parse: Callable[[Any], T], **params: Any) -> T | None:
         try:
@@ -89,7 +91,7 @@ class Api:
         page = 1
         while True:
             query = {**params, "per_page": 100, "page": page}
-            response = await self.send("GET", path, params=query)
+            response = await self._read(path, query)
             items += parsed(response, lambda rows: [parse(row) for row in _rows(rows)])
             # Notes are filtered after paging, so a short page need not be the last.
             more = response.headers.get("x-next-page") or "next" in response.links
@@ -105,6 +107,10 @@ class Api:
         except (ValueError, AttributeError, KeyError):
             words = f"{response.status_code} {response.reason_phrase}"
         return " ".join(str(words).replace(self.account.token, "[token]").split())[:200].rstrip(".")
+
+    async def _read(self, path: str, params: dict[str, Any]) -> httpx.Response:
+        key = path, repr(params)
+        return await self._readings.share(key, lambda: self.send("GET", path, params=params))
 
     async def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         with reaching("GitLab"):

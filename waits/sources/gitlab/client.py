@@ -1,11 +1,10 @@
 """The reads that waits make of GitLab, and the topics that its webhooks wake."""
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Self
 
 from waits.core.engine import together
-from waits.core.signals import Signal, Topics
+from waits.core.signals import Topics
 from waits.core.spec import Sources
 from waits.core.verdict import Pace
 from waits.sources.gitlab.account import find_account
@@ -39,6 +38,7 @@ class GitLab:
         self.account = api.account
         self.events = Topics()
         """A topic is a `Ref`, with the project by id or by path, or a `commit_topic`."""
+        self.waking = self.events.waking
         self.hooked: set[str] = set()
         """The ids and paths of the projects whose webhooks reach this process."""
 
@@ -48,14 +48,6 @@ class GitLab:
 
     async def aclose(self) -> None:
         await self.api.aclose()
-
-    @contextmanager
-    def waking(self, signal: Signal, *topics: Hashable) -> Iterator[None]:
-        self.events.subscribe(signal, *topics)
-        try:
-            yield
-        finally:
-            self.events.unsubscribe(signal)
 
     def pace(self, *projects: str | int | None) -> Pace:
         """The pace for a change in these projects that GitLab has a webhook for."""

@@ -27,26 +27,33 @@ class Ref:
     id: int
 
 
-def locate(text: str, project: str | None, account: Account, environ: Mapping[str, str]) -> Ref:
+Surroundings = Mapping[str, str] | None
+"""The environment of a caller whose CI job or checkout may name the project."""
+
+
+def locate(text: str, project: str | None, account: Account, environ: Surroundings) -> Ref:
     """Read a web URL, `group/project!12`, or `12` with the project from elsewhere."""
     if short := _SHORT.fullmatch(text):
         named = locate_project(short[1] or project, account, environ)
         return Ref(named, "merge_requests", int(short[2]))
     url = re.split("[?#]", text)[0]
     if _IN_URL.match(url) and (found := _IN_URL.fullmatch(account.path_of(url))):
-        return Ref(locate_project(found[1], account, {}), cast(Kind, found[2]), int(found[3]))
+        return Ref(locate_project(found[1], account, None), cast(Kind, found[2]), int(found[3]))
     reject("Name a merge request by its URL, as group/project!12, or as 12 with --project.")
 
 
-def locate_mr(text: str, project: str | None, account: Account, environ: Mapping[str, str]) -> Ref:
+def locate_mr(text: str, project: str | None, account: Account, environ: Surroundings) -> Ref:
     ref = locate(text, project, account, environ)
     if ref.kind != "merge_requests":
         reject(f"That is the URL of a {ref.kind[:-1]}, not of a merge request.")
     return ref
 
 
-def locate_project(text: str | None, account: Account, environ: Mapping[str, str]) -> str:
-    text = text or environ.get("CI_PROJECT_ID") or _remote_project(account)
+def locate_project(text: str | None, account: Account, environ: Surroundings) -> str:
+    if not text:
+        if environ is None:
+            reject("Name the project.")
+        text = default_project(environ, account.url)
     if "://" in text:
         text = account.path_of(text).partition("/-/")[0]
     project = unquote(text).strip().strip("/").lower().removesuffix(".git")
@@ -55,7 +62,10 @@ def locate_project(text: str | None, account: Account, environ: Mapping[str, str
     return project
 
 
-def _remote_project(account: Account) -> str:
+def default_project(environ: Mapping[str, str], gitlab_url: str) -> str:
+    if id := environ.get("CI_PROJECT_ID"):
+        return id
+
     import subprocess
 
     try:
@@ -64,4 +74,4 @@ def _remote_project(account: Account) -> str:
     except (OSError, subprocess.CalledProcessError):
         reject("There is no git remote `origin` here to name the project; pass --project.")
     path = urlsplit(remote).path if "://" in remote else remote.partition(":")[2]
-    return path.removeprefix(urlsplit(account.url).path + "/")
+    return path.removeprefix(urlsplit(gitlab_url).path.rstrip("/") + "/").strip()
