@@ -28,6 +28,7 @@ async def in_charge(keeper: Keeper, engine: Engine) -> AsyncIterator[None]:
         if keeper.store.is_shared:
             contender = _Contender(keeper, engine)
             tasks.start(_listen(keeper, engine))
+            tasks.start(_every(1, partial(_pulse, keeper.store)))
             tasks.start(_every(0.25, contender.beat))
             try:
                 yield
@@ -51,33 +52,43 @@ class _Contender:
         self._retiring = False
 
     async def beat(self) -> None:
-        # The workers write on the connection that holds the lock, and on no other. So a replica
-        # that has lost the lock cannot record `merging`, and cannot start a merge.
-        store = self._store = self._store or Store(self._engine, reconnects=False)
         try:
             async with asyncio.timeout(LEASE):
-                if self._taking_charge is None:
-                    if not self._retiring and await store.run(replicas.try_lock):
-                        log.info("this replica is in charge")
-                        self._taking_charge = asyncio.create_task(self._take_charge(store))
-                    return
-                await (self._keeper.shift.check_pauses() if self._keeper.shift else store.ping())
-                if self._taking_charge and self._taking_charge.done():
-                    self._taking_charge.result()
-        except (NotYet, TimeoutError):
+                await (self._hold(self._store) if self._store else self._connect())
+        except Exception as failure:
+            if not isinstance(failure, NotYet | TimeoutError):
+                log.exception("unexpected failure")
             if self._taking_charge:
-                log.warning("this replica has lost the database, and is no longer in charge")
+                log.warning("this replica is no longer in charge")
             await self._resign(drain=False)
-            raise NotYet("store_unavailable", "The database does not work.") from None
 
     async def retire(self) -> None:
         self._retiring = True
         await self._resign(drain=True)
 
+    async def _connect(self) -> None:
+        await self._keeper.store.ping()  # it reports an outage once; each new store would again
+        if not self._retiring:
+            # The workers write on the connection that holds the lock, and on no other. So a
+            # replica that has lost the lock cannot record `merging`, and cannot start a merge.
+            self._store = Store(self._engine, reconnects=False)
+            await self._hold(self._store)
+
+    async def _hold(self, store: Store) -> None:
+        """Try for the lock, or show the server that its holder is alive."""
+        if task := self._taking_charge:
+            await (self._keeper.shift.check_pauses() if self._keeper.shift else store.ping())
+            if task.done() and not task.cancelled():
+                task.result()
+        elif await store.run(replicas.try_lock) and not self._retiring:
+            log.info("this replica is in charge")
+            self._taking_charge = asyncio.create_task(self._take_charge(store))
+
     async def _take_charge(self, store: Store) -> None:
         await self._keeper.take_charge(store)
-        if self._keeper.shift:
-            self._keeper.shift.sweep()
+        if shift := self._keeper.shift:  # the scheduler's first runs found none
+            shift.sweep()
+            await shift.prune()
 
     async def _resign(self, *, drain: bool) -> None:
         if task := self._taking_charge:
@@ -86,6 +97,8 @@ class _Contender:
         await self._keeper.step_down(drain=drain)
         store, self._store, self._taking_charge = self._store, None, None
         if store:
+            if not drain:
+                store.hang_up()
             await store.aclose()
 
 
@@ -94,8 +107,23 @@ async def _check_pauses(keeper: Keeper) -> None:
         await keeper.shift.check_pauses()
 
 
+async def _pulse(store: Store) -> None:
+    try:
+        await asyncio.wait_for(store.run(replicas.pulse), replicas.SILENCE)
+    except TimeoutError:
+        store.hang_up()
+
+
 async def _listen(keeper: Keeper, engine: Engine) -> None:
-    await keep_open(partial(replicas.listen, engine, keeper.hear), longest_rest=1)
+    async def hear(message: str | None) -> None:
+        try:
+            await keeper.hear(message)
+        except NotYet:
+            raise
+        except Exception:
+            log.exception("another replica's message was not understood")
+
+    await keep_open(partial(replicas.listen, engine, hear), longest_rest=1)
 
 
 async def _every(seconds: float, action: Callable[[], Awaitable[None]]) -> None:

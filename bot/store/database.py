@@ -11,13 +11,16 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, 
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
+from bot.store.replicas import limit_transaction
 from waits.core.spec import reject
 
 _POSTGRES_DEFAULTS = {
     "application_name": "pinmerge",
+    "client_encoding": "utf8",
     "connect_timeout": "5",
     "keepalives_idle": "5",
     "keepalives_interval": "2",
+    "target_session_attrs": "read-write",
     "tcp_user_timeout": "10000",
 }
 
@@ -33,6 +36,8 @@ def open_engine(text: str) -> Engine:
     if engine.name == "sqlite":
         event.listen(engine, "connect", _make_durable)
         event.listen(engine, "begin", _lock_for_writing)
+    else:
+        event.listen(engine, "begin", limit_transaction)
     return engine
 
 
@@ -69,6 +74,8 @@ def cause_of(failure: SQLAlchemyError) -> str:
 def _parse(text: str) -> URL:
     url = make_url(text.strip())
     if url.get_backend_name().lower() in ("postgres", "postgresql"):
+        if "@" in (url.host or ""):  # the rest of a password, which the driver's error would show
+            reject("In PINMERGE_DATABASE_URL, write a password's @ as %40.", "bad_settings")
         return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
     if url.drivername.lower() != "sqlite" or url.database in (None, "", ":memory:"):
         raise ValueError("not a SQLite file")

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Engine, select
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError, SQLAlchemyError
 
 from bot.store.database import cause_of
+from bot.store.replicas import Wire
 from bot.store.tables import projects
 from waits.core.verdict import NotYet
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 _LARGEST_BATCH = 256
 _LAST_WRITES = 2.0
+_CLOSED = "The database is closed."
 
 log = logging.getLogger("pinmerge")
 
@@ -41,10 +43,12 @@ class Store:
         """Whether other replicas may be using the same database."""
         self._engine = engine
         self._reconnects = reconnects
-        self._broken: str | None = None
+        self._may_connect = True
+        self._complaint: str | None = None
         self._thread = thread or ThreadPoolExecutor(1, "store")
         self._loop = asyncio.get_running_loop()
         self._connection: Connection | None = None
+        self._wire: Wire | None = None
         self._queue: list[_Job] = []
         self._closed = False
         self._writer: asyncio.Task[None] | None = None
@@ -55,7 +59,7 @@ class Store:
         """Queue a query. Its result comes once it is durable; a failure is `NotYet`."""
         job = _Job(lambda db: query(db, *args, **kwargs), self._loop.create_future())
         if self._closed:
-            job.done.set_exception(NotYet("store_unavailable", "The database is closed."))
+            job.done.set_exception(NotYet("store_unavailable", _CLOSED))
             return job.done
         self._queue.append(job)
         self._writer = self._writer or asyncio.create_task(self._write())
@@ -71,14 +75,22 @@ class Store:
     async def ping(self) -> None:
         await self.run(lambda db: db.execute(select(projects.c.id).limit(1)).close())
 
+    def hang_up(self) -> None:
+        """Give up on a server that does not answer, as if it had closed the connection."""
+        if wire := self._wire:
+            wire.cut()
+
     async def aclose(self) -> None:
-        # A connection that hangs is left to its thread.
+        if self._closed:
+            return
+        self._closed = True
         if self._writer:
             await asyncio.wait([self._writer], timeout=_LAST_WRITES)
-        self._closed, self._queue = True, []
-        closed = self._loop.run_in_executor(self._thread, self._disconnect)
-        if not self._writer:
-            await closed
+        self._may_connect = False
+        if writer := self._writer:
+            self.hang_up()
+            await asyncio.wait([writer])
+        await self._loop.run_in_executor(self._thread, self._disconnect)
         self._thread.shutdown(wait=False)
 
     async def _write(self) -> None:
@@ -98,16 +110,14 @@ class Store:
     def _commit(self, batch: list[_Job]) -> None:
         was_connected = self._connection is not None
         try:
-            if self._broken and not self._reconnects:
-                raise NotYet("store_unavailable", self._broken)
-            db = self._connection = self._connection or self._engine.connect()
+            db = self._connect()
             with db.begin():
                 for job in batch:
                     job.result = job.query(db)
-            self._broken = None
+            self._complaint = None
         except (OperationalError, InterfaceError, InternalError) as failure:
             self._disconnect()
-            if failure.connection_invalidated and was_connected and self._reconnects:
+            if failure.connection_invalidated and was_connected and self._may_connect:
                 self._commit(batch)  # the server has restarted since the last query
             else:
                 self._fail(batch, failure)
@@ -121,14 +131,29 @@ class Store:
         message = None
         if isinstance(failure, SQLAlchemyError):
             message = f"The database does not work ({cause_of(failure)})."
-            if message != self._broken:
+            if message != self._complaint:
                 log.error(message)
-            self._broken = message
-            self._disconnect()
+            self._complaint = message
         for job in batch:
             job.failure = NotYet("store_unavailable", message) if message else failure
+
+    def _connect(self) -> Connection:
+        # SQLAlchemy would reconnect an invalidated one by itself, and without the lock.
+        if self._connection and not self._connection.invalidated:
+            return self._connection
+        self._disconnect()
+        if not self._may_connect:
+            raise NotYet("store_unavailable", self._complaint or _CLOSED)
+        if not self._reconnects:
+            self._may_connect = False
+        db = self._connection = self._engine.connect()
+        if self.is_shared:
+            self._wire = Wire(db.connection.fileno())
+        return db
 
     def _disconnect(self) -> None:
         if self._connection:
             self._connection.invalidate()
-            self._connection = None
+        if self._wire:
+            self._wire.close()
+        self._connection = self._wire = None

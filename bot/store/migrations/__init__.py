@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
-from bot.store.replicas import migrate_alone
+from bot.store.replicas import check_server, migrate_alone
 from waits.core.spec import reject
 
 _FOLDER = Path(__file__).parent
@@ -12,7 +12,9 @@ _FOLDER = Path(__file__).parent
 
 def migrate(db: Connection) -> None:
     known = sorted(path.stem.partition("_")[0] for path in _FOLDER.glob("versions/*.py"))
-    migrate_alone(db)
+    if db.dialect.name == "postgresql":
+        check_server(db)
+        migrate_alone(db)
     current = revision(db)
     if current == known[-1]:
         return

@@ -1,5 +1,4 @@
 import asyncio
-from contextlib import aclosing
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -11,22 +10,10 @@ from bot.store.database import open_engine, sole_use
 from bot.store.inbox import Hint
 from bot.store.migrations import migrate
 from bot.store.projects import KnownProject
-from bot.store.store import Store
 from waits.core.verdict import NotYet, Stop
 
 pytestmark = pytest.mark.real_time
-
-
-@pytest.fixture
-def engine(tmp_path):
-    return open_engine(f"sqlite:///{tmp_path}/pinmerge.db")
-
-
-@pytest.fixture
-async def store(engine):
-    async with aclosing(Store(engine)) as store:
-        await store.run(migrate)
-        yield store
+only_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 def sql(db, statement):
@@ -48,6 +35,7 @@ async def test_a_database_from_a_newer_release_is_refused(store):
         await store.run(migrate)
 
 
+@only_sqlite
 async def test_commits_are_durable(store):
     assert await store.run(sql, "PRAGMA journal_mode") == "wal"
     assert await store.run(sql, "PRAGMA synchronous") == 2
@@ -80,6 +68,7 @@ async def test_a_project_keeps_the_time_it_was_first_known(store):
     assert (await store.run(projects.remember, later)).ignore_before == first
 
 
+@only_sqlite
 def test_the_lock_follows_the_file_and_ends_with_its_holder(engine, tmp_path):
     (tmp_path / "link.db").symlink_to(tmp_path / "pinmerge.db")
     other = open_engine(f"sqlite:///{tmp_path}/link.db")
@@ -100,6 +89,8 @@ def test_the_lock_follows_the_file_and_ends_with_its_holder(engine, tmp_path):
         "sqlite:///pinmerge.db?timeout=soon",
         "sqlite:///no/such/folder/pinmerge.db",
         "mysql://bot:hunter2@localhost/pinmerge",
+        "postgresql://bot:my@hunter2@127.0.0.1/pinmerge",
+        "postgresql://bot:hunter2@127.0.0.1:port/pinmerge",
     ],
 )
 def test_a_url_that_cannot_be_used_is_bad_settings(url):
