@@ -5,7 +5,7 @@ from waits.conditions.cluster_rules.spec import ClusterSpec, Named, named
 from waits.conditions.cluster_rules.tracking import Tracked
 from waits.core.engine import Wait
 from waits.core.spec import Sources, option
-from waits.core.verdict import Pending, Verdict
+from waits.core.verdict import Pending, Stop, Verdict
 
 _KINDS = {"deployment": "deploy", "statefulset": "sts", "daemonset": "ds"}
 
@@ -30,15 +30,26 @@ class Deployment(ClusterSpec):
 
             async def probe() -> Pending | Verdict:
                 workload = await tracked.read()
-                pods = scope.watch("v1", "pods", labels=workload.selector)
+                if deletion := tracked.deletion():
+                    return deletion
                 grace = clock.grace(workload, wait.time())
-                seen = (await pods.read()).objects
-                rollout = Rollout(self.target.kind, workload, seen, wait.left, grace)
-                state = judge(rollout, self.image)
+                rollout = Rollout(self.target.kind, workload, [], wait.left, grace)
+                pods = scope.watch("v1", "pods", labels=workload.selector)
+                try:
+                    state = judge(replace(rollout, pods=(await pods.read()).objects), self.image)
+                except Stop as stop:
+                    return _by_counts_alone(judge(rollout, self.image), stop.verdict)
                 if isinstance(state, Verdict) and state.ok and wait.state:
                     # The two watches are not in step: an old pod's end may still be on its way.
                     state = judge(replace(rollout, pods=await pods.fresh()), self.image)
                 return state
 
-            verdict = await wait.until(probe, tracked.unless_deleted)
+            verdict = await wait.repeat(probe)
         return verdict.adding(object=str(self.target), namespace=scope.namespace)
+
+
+def _by_counts_alone(state: Pending | Verdict, refusal: Verdict) -> Pending | Verdict:
+    if refusal.reason != "forbidden":
+        return refusal
+    warning = f"Old pods may still run: seeing them needs {refusal.fields['permission']}."
+    return replace(state, fields={**state.fields, "warnings": [warning]})

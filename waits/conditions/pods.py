@@ -51,7 +51,7 @@ class Stability:
     def __init__(self, window: Window, least: int) -> None:
         self._window = window
         self._least = least
-        self._baseline: dict[tuple[str, str], Container] | None = None
+        self._known: dict[tuple[str, str], Container] | None = None
         """None until the window first opens: a pod may stumble while it starts."""
         self._ready_since: dict[str, str | None] = {}
 
@@ -64,8 +64,8 @@ class Stability:
         before, self._ready_since = self._ready_since, {}
         if missing := self._missing(live):
             return self._window.broken(missing)
-        if self._baseline is None:
-            self._baseline = {(pod.uid, c.name): c for pod in live for c in containers(pod)}
+        if self._known is None:
+            self._known = {(pod.uid, c.name): c for pod in live for c in containers(pod)}
         self._ready_since = {pod.uid: _ready_since(pod) for pod in live}
         blinked = any(pod.uid in before and not pod.condition("Ready") for pod in snapshot.passed)
         if blinked or before != self._ready_since:
@@ -87,24 +87,39 @@ class Stability:
         return None
 
     def _failure(self, pod: Object) -> Verdict | None:
-        if self._baseline is None or pod.is_being_deleted:
+        if self._known is None or _is_taken_away(pod):
             return None
         for now in containers(pod):
-            then = self._baseline.get((pod.uid, now.name))
-            if then is None or not (then.running or then.terminated):
-                then = self._baseline[pod.uid, now.name] = now
-            # The count can also fall, after a node restart. A kill shows before it rises.
-            restarted = now.restarts != then.restarts or (then.id and now.id and now.id != then.id)
-            end = now.terminated or (now.last_terminated if restarted or now.waiting else {})
-            news = now != then and end not in (then.terminated, then.last_terminated)
-            where = f"Container {now.name} of pod {pod.name}"
-            if was_oom_killed(end) and (news or restarted):
-                message = f"{where} ran out of memory; raise its limit or use less."
-                return failed("oom_killed", message, **ending(pod, now.name, end))
-            if restarted and not now.runs_once:
-                message = f"{where} has restarted; read its previous log."
-                return failed("restarted", message, **ending(pod, now.name, end))
+            then = self._known.get((pod.uid, now.name), now)
+            self._known[pod.uid, now.name] = now
+            if failure := _mishap(pod, then, now):
+                return failure
         return None
+
+
+def _mishap(pod: Object, then: Container, now: Container) -> Verdict | None:
+    # An end shows before the count rises, and lingers long after.
+    end = now.terminated or now.last_terminated
+    ended = now.restarts > then.restarts or (then.running and now.terminated)
+    if not ended and end in (then.terminated, then.last_terminated):
+        end = {}
+    where = f"Container {now.name} of pod {pod.name}"
+    if was_oom_killed(end):
+        message = f"{where} ran out of memory; raise its limit or use less."
+        return failed("oom_killed", message, **ending(pod, now.name, end))
+    # The count can also fall, after a node restart.
+    restarted = now.restarts != then.restarts or (then.id and now.id and now.id != then.id)
+    about_to = end and pod.get("spec.restartPolicy", "Always") == "Always"
+    if (restarted or about_to) and not now.runs_once:
+        message = f"{where} {'has restarted' if restarted else 'is restarting'}; read its log."
+        return failed("restarted", message, **ending(pod, now.name, end))
+    return None
+
+
+def _is_taken_away(pod: Object) -> bool:
+    """Deleted or evicted: its containers are killed through no fault of theirs."""
+    evicted = is_finished(pod) and pod.get("status.reason")
+    return bool(pod.is_being_deleted or evicted or pod.condition("DisruptionTarget"))
 
 
 def _is_live(pod: Object) -> bool:

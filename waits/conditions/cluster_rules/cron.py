@@ -1,5 +1,6 @@
 """A CronJob's schedule, read as Kubernetes reads it."""
 
+import heapq
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,14 +21,17 @@ _MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+_FIELDS = ((0, 59, ()), (0, 23, ()), (1, 31, ()), (1, 12, _MONTHS), (0, 6, _WEEKDAYS))
 _CLOCK_CHANGE = timedelta(hours=2)
 _HORIZON_YEARS = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    fields: str | timedelta
+    rule: tuple[str, ...] | timedelta
+    """Cron lines, any of which fires it, or the interval of `@every`."""
     zone: tzinfo | None
     """None stands for the controller's own, which the API does not show. UTC is assumed."""
 
@@ -41,21 +45,18 @@ class Schedule:
             if text.startswith("@every "):
                 seconds = parse_duration(text.removeprefix("@every "), longest=1e9)
                 return cls(timedelta(seconds=max(int(seconds), 1)), UTC)
-            fields = " ".join(_plain(*each) for each in zip(text.split(), _RANGES, strict=True))
-            return (
-                cls(fields, ZoneInfo(zone) if zone else None) if croniter.is_valid(fields) else None
-            )
+            return cls(_lines(text), ZoneInfo(zone) if zone else None)
         except (ValueError, KeyError, OSError):
             return None
 
     def next_after(self, instant: datetime) -> datetime | None:
         """None if it never fires."""
-        if isinstance(self.fields, timedelta):
-            return instant.replace(microsecond=0) + self.fields
+        if isinstance(self.rule, timedelta):
+            return instant.replace(microsecond=0) + self.rule
         # On the wall clock, a time that is skipped never fires and a repeated one fires twice.
         zone, best = self.zone or UTC, None
         start = instant.astimezone(zone).replace(tzinfo=None) - _CLOCK_CHANGE
-        for local in _ticks(self.fields, start):
+        for local in heapq.merge(*(_ticks(line, start) for line in self.rule)):
             both = [local.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
             real = [each for each in both if each.astimezone(zone).replace(tzinfo=None) == local]
             if best and real and real[0] > best:
@@ -67,24 +68,39 @@ class Schedule:
         return self.next_after(instant - timedelta(seconds=1)) == instant
 
 
-def _plain(field: str, bounds: tuple[int, int]) -> str:
-    """Spell out the forms in which croniter and Kubernetes's parser differ."""
-    parts = []
-    for part in filter(None, field.split(",")):
-        span, slash, step = part.partition("/")
-        if span[:1] in ("*", "?"):
-            if int(step or 1) == 1:
-                return "*"
-            span = f"{bounds[0]}-{bounds[1]}"
-        elif slash and "-" not in span:
-            span += f"-{bounds[1]}"
-        first, _, last = span.partition("-")
-        parts.append(first if first.lower() == last.lower() else span + slash + step)
-    return ",".join(parts)
+def _lines(text: str) -> tuple[str, ...]:
+    """Only stars and lists of numbers: croniter reads ranges, steps and days in its own way."""
+    fields = zip(text.split(), _FIELDS, strict=True)
+    minute, hour, day, month, weekday = (_listed(field, *bounds) for field, bounds in fields)
+    either = [(day, weekday)] if "*" in (day, weekday) else [(day, "*"), ("*", weekday)]
+    return tuple(f"{minute} {hour} {day} {month} {weekday}" for day, weekday in either)
 
 
-def _ticks(fields: str, start: datetime) -> Iterator[datetime]:
-    ticks = croniter(fields, start, max_years_between_matches=_HORIZON_YEARS)
+def _listed(field: str, low: int, high: int, names: tuple[str, ...]) -> str:
+    def number(word: str) -> int:
+        return low + names.index(word) if word in names else int(word)
+
+    values: set[int] = set()
+    star = False
+    for part in filter(None, field.lower().split(",")):
+        span, slash, stride = part.partition("/")
+        start, dash, end = span.partition("-")
+        step = int(stride) if slash else 1
+        if start in ("*", "?"):
+            first, last, star = low, high, star or step == 1
+        else:
+            first = number(start)
+            last = number(end) if dash else high if slash else first
+        if not (low <= first <= last <= high and step > 0):
+            raise ValueError(part)
+        values.update(range(first, last + 1, step))
+    if not values:
+        raise ValueError(field)
+    return "*" if star else ",".join(map(str, sorted(values)))
+
+
+def _ticks(line: str, start: datetime) -> Iterator[datetime]:
+    ticks = croniter(line, start, max_years_between_matches=_HORIZON_YEARS)
     try:
         while True:
             yield ticks.get_next(datetime)

@@ -27,13 +27,19 @@ def _obstacle(pod: Object) -> str | None:
 
 def death(pod: Object) -> Line | None:
     """Why the pod, or a container of it, has failed."""
-    for container in containers(pod):
-        for end in (container.terminated, container.last_terminated):
-            if end.get("exitCode") or was_oom_killed(end):
-                return ending(pod, container.name, end)
-    if pod.get("status.phase") == "Failed":
+    phase = pod.get("status.phase")
+    if phase == "Succeeded":
+        return None
+    # A sidecar is killed once the others have ended, and an earlier attempt may have been mended.
+    inits = {each["name"] for each in pod.get("spec.initContainers", ())}
+    suspects = sorted(containers(pod), key=lambda each: each.name in inits and not each.runs_once)
+    ends = [(each.name, each.terminated or each.last_terminated) for each in suspects]
+    bad = [(name, end) for name, end in ends if was_oom_killed(end)]
+    bad += [(name, end) for name, end in ends if end.get("exitCode")]
+    # The pod's own reason, such as `Evicted`, is why its containers were killed.
+    if phase == "Failed" and (pod.get("status.reason") or not bad):
         return {"pod": pod.name, "pod_reason": one_line(pod.get("status.reason", "Failed"))}
-    return None
+    return ending(pod, *bad[0]) if bad else None
 
 
 def ending(pod: Object, container: str, end: Json) -> Line:

@@ -10,6 +10,8 @@ from waits.core.verdict import Pending, Verdict, failed, not_in_time, ok
 from waits.sources.kubernetes.objects import Object, is_finished
 
 _SETTLE = 1.0
+_LONGEST_NAME = 253
+_TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +39,9 @@ class Counts:
         return cls(desired, max(desired - held_back, 0), *counts)
 
     @property
-    def all_updated(self) -> bool:
-        return self.updated >= self.to_update and self.total <= self.desired
-
-    @property
     def complete(self) -> bool:
-        return self.all_updated and min(self.total, self.ready, self.available) >= self.desired
+        serving = min(self.ready, self.available) >= self.desired
+        return serving and self.total == self.desired and self.updated >= self.to_update
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,21 +57,25 @@ class Rollout:
 
 def judge(rollout: Rollout, image: str | None) -> Pending | Verdict:
     workload, counts = rollout.workload, Counts.of(rollout.kind, rollout.workload)
-    paused = workload.get("spec.paused") and _paused(rollout)
     if image and not any(same_image(image, each) for each in _images(workload)):
         message = f"The template has {', '.join(_images(workload))}, not {image}."
-        return paused or watched("image_not_set", message)
+        return _paused(workload) or watched("image_not_set", message)
     if not workload.is_observed:
         return watched("not_observed", "The controller has not seen the latest change.")
     pods = [pod for pod in rollout.pods if _owns(rollout, pod) and not is_finished(pod)]
     if not counts.complete:
-        if not counts.all_updated and (halt := paused or _on_delete(rollout, counts)):
-            return halt
-        progress = stuck(pod for pod in pods if not pod.is_being_deleted) or _progress(counts)
-        return _past_deadline(rollout, progress) or _too_slow(rollout, counts) or progress
-    # A terminating pod is in none of the counts, and may well be working still.
+        live = [pod for pod in pods if not pod.is_being_deleted]
+        progress = _refused(workload) or stuck(live) or _progress(counts)
+        return (
+            _halted(rollout, counts, live)
+            or _past_deadline(rollout, progress)
+            or _unless_too_slow(rollout, counts, progress)
+        )
+    # A terminating pod is in none of those counts, and may well be working still.
     if old := next((pod for pod in pods if pod.is_being_deleted), None):
         return watched("terminating", f"Pod {old.name} is still terminating.", {"pod": old.name})
+    if workload.get("status.terminatingReplicas"):
+        return watched("terminating", "An old pod is still terminating.")
     return ok(replicas=counts.desired, generation=workload.generation, images=_images(workload))
 
 
@@ -99,31 +102,53 @@ def _owns(rollout: Rollout, pod: Object) -> bool:
     if rollout.kind != "deployment":
         return pod.controller.get("uid") == rollout.workload.uid
     # A ReplicaSet is named for its Deployment and a hash, which spares a watch on ReplicaSets.
-    return bool(pod.controller.get("name", "").rpartition("-")[0] == rollout.workload.name)
+    suffix = "-" + pod.get("metadata.labels.pod-template-hash", "")
+    replica_set = rollout.workload.name[: _LONGEST_NAME - len(suffix)] + suffix
+    return bool(pod.controller.get("name") == replica_set)
 
 
 def _progress(counts: Counts) -> Pending:
     fields = {"replicas": counts.desired, "updated": counts.updated, "available": counts.available}
-    message = "{updated} of {replicas} replicas are updated, and {available} available."
-    return watched("rolling_out", message.format(**fields), fields)
+    message = "{updated} of {replicas} replicas are updated, and {available} available"
+    surplus = f"; {counts.total - counts.desired} must go" if counts.total > counts.desired else ""
+    return watched("rolling_out", f"{message.format(**fields)}{surplus}.", fields)
 
 
-def _paused(rollout: Rollout) -> Verdict:
-    return not_in_time("paused", f"{rollout.kind}/{rollout.workload.name} is paused; resume it.")
-
-
-def _on_delete(rollout: Rollout, counts: Counts) -> Verdict | None:
-    manual = rollout.workload.get("spec.updateStrategy.type") == "OnDelete"
-    outdated = rollout.workload.get("status.currentNumberScheduled", counts.total) > counts.updated
-    if manual and outdated and counts.updated < counts.to_update:
-        return not_in_time("on_delete", "Its pods are updated only when deleted; delete them.")
+def _refused(workload: Object) -> Pending | None:
+    if refusal := workload.condition("ReplicaFailure"):
+        return watched("replica_failure", f"Pods cannot be made: {refusal.message}.")
     return None
+
+
+def _halted(rollout: Rollout, counts: Counts, live: list[Object]) -> Verdict | None:
+    """Only a person can make the rest of the rollout happen."""
+    workload = rollout.workload
+    if workload.get("spec.updateStrategy.type") == "OnDelete" and counts.updated < counts.to_update:
+        # The counts cannot tell: they take a pod that is already deleted for an outdated one.
+        old = next((pod for pod in live if _is_outdated(rollout, pod)), None)
+        message = "Its pods are updated only when deleted; delete them."
+        return not_in_time("on_delete", message, pod=old.name) if old else None
+    # A paused Deployment still scales, unless it has never had a ReplicaSet.
+    begun = "deployment.kubernetes.io/revision" in workload.get("metadata.annotations", {})
+    return _paused(workload) if counts.total > counts.updated or not begun else None
+
+
+def _paused(workload: Object) -> Verdict | None:
+    message = f"deployment/{workload.name} is paused; resume it."
+    return not_in_time("paused", message) if workload.get("spec.paused") else None
+
+
+def _is_outdated(rollout: Rollout, pod: Object) -> bool:
+    if rollout.kind == "statefulset":
+        label, newest = "controller-revision-hash", rollout.workload.get("status.updateRevision")
+    else:
+        notes = rollout.workload.get("metadata.annotations", {})
+        label, newest = "pod-template-generation", notes.get(_TEMPLATE_GENERATION)
+    return bool(pod.get(f"metadata.labels.{label}") != newest)
 
 
 def _past_deadline(rollout: Rollout, progress: Pending) -> Pending | Verdict | None:
     if not _exceeded(rollout.workload):
-        if refusal := rollout.workload.condition("ReplicaFailure"):
-            return watched("replica_failure", f"Pods cannot be made: {refusal.message}.")
         return None
     if rollout.deadline_grace > 0:
         return replace(progress, due=rollout.deadline_grace)
@@ -131,12 +156,14 @@ def _past_deadline(rollout: Rollout, progress: Pending) -> Pending | Verdict | N
     return failed("progress_deadline", message, **progress.fields)
 
 
-def _too_slow(rollout: Rollout, counts: Counts) -> Verdict | None:
+def _unless_too_slow(rollout: Rollout, counts: Counts, progress: Pending) -> Pending | Verdict:
     seconds = rollout.workload.get("spec.minReadySeconds", 0)
-    if seconds > rollout.left and min(counts.ready, counts.total) < counts.desired:
-        message = f"A pod has yet to be ready for minReadySeconds ({seconds}); raise the timeout."
-        return not_in_time("min_ready_seconds", message)
-    return None
+    if not seconds or (counts.ready >= counts.desired and counts.updated >= counts.to_update):
+        return progress
+    if rollout.left > seconds:
+        return replace(progress, due=rollout.left - seconds)
+    message = f"No time is left for minReadySeconds ({seconds}): {progress.message}"
+    return not_in_time("min_ready_seconds", message, **progress.fields)
 
 
 def _exceeded(workload: Object) -> str | None:

@@ -20,7 +20,7 @@ class Tracked:
         self, view: View, named: Named, namespace: str, known: Object | None = None
     ) -> None:
         self._last = known
-        self._gone = False
+        self._listed = True
         self._view = view
         self._named = named
         self._namespace = namespace
@@ -33,11 +33,15 @@ class Tracked:
             message = f"There is no {self._named} in namespace {self._namespace}."
             raise NotYet("not_found", message)
         self._last = next((each for each in candidates if each.uid == known.uid), known)
-        self._gone = all(each.uid != known.uid for each in snapshot.objects)
+        self._listed = any(each.uid == known.uid for each in snapshot.objects)
         return self._last
+
+    def deletion(self) -> Verdict | None:
+        """A finalizer can keep it listed for long after it was deleted."""
+        if self._listed and not (self._last and self._last.is_being_deleted):
+            return None
+        return closed("deleted", f"{self._named} was deleted before it was done.")
 
     def unless_deleted(self, state: Pending | Verdict) -> Pending | Verdict:
         """A verdict on its last state stands: a TTL removes a Job within moments of its end."""
-        if self._gone and isinstance(state, Pending):
-            return closed("deleted", f"{self._named} was deleted before it was done.")
-        return state
+        return state if isinstance(state, Verdict) else self.deletion() or state
