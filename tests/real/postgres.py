@@ -43,6 +43,7 @@ class Postgres:
             self._process = self._programs.start(
                 "postgres",
                 *("-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""),
+                "--fsync=off",  # the tests end processes, not the machine
                 ready=self._is_ready,
                 **self._user,
             )
