@@ -11,11 +11,14 @@ from waits.core.engine import Wait
 from waits.core.spec import Sources, option, parse_count, reject, unknown
 from waits.core.times import parse_duration
 from waits.core.verdict import Pending, Verdict, failed, ok
-from waits.sources.kubernetes.logs import Follower
-from waits.sources.kubernetes.objects import Object, containers, is_finished
+from waits.sources.kubernetes.logs import Cursor, Follower
+from waits.sources.kubernetes.objects import Container, Object, containers, is_finished
 from waits.sources.lines import Pattern, shown
 
 MOST_CONTAINERS = 500
+
+Finds = tuple[list[bytes], bytes | None]
+"""The matching lines that come before the first --fail-on line, and that line."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,19 +61,23 @@ class Tally:
         self.verdict: Verdict | None = None
         self._spec = spec
 
-    def add(self, pod: str, container: str, block: bytes) -> None:
+    def search(self, block: bytes) -> Finds:
+        """Changes nothing, and so may run in a thread."""
+        spec = self._spec
+        end, bad = next(spec.fail_on.find(block), (None, None)) if spec.fail_on else (None, None)
+        return [line for _, line in islice(spec.match.find(block[:end]), spec.count)], bad
+
+    def add(self, pod: str, container: str, finds: Finds) -> None:
         if self.verdict:
             return
-        spec, where = self._spec, {"pod": pod, "container": container}
-        bad = next(spec.fail_on.find(block), None) if spec.fail_on else None
-        good = spec.match.find(block[: bad[0]] if bad else block)
-        for _, line in islice(good, spec.count - self.matches):
-            self.matches += 1
-            if self.matches == spec.count:
-                self.verdict = ok(**where, line=shown(line))
-        if bad and not self.verdict:
+        (good, bad), where = finds, {"pod": pod, "container": container}
+        missing = self._spec.count - self.matches
+        self.matches += min(len(good), missing)
+        if len(good) >= missing:
+            self.verdict = ok(**where, line=shown(good[missing - 1]))
+        elif bad is not None:
             message = f"Pod {pod} has logged a line that matches --fail-on; read its log."
-            self.verdict = failed("fail_on_matched", message, **where, line=shown(bad[1]))
+            self.verdict = failed("fail_on_matched", message, **where, line=shown(bad))
 
 
 class _Reader:
@@ -83,6 +90,8 @@ class _Reader:
         self._view = scope.watch("v1", "pods", name=name, labels=spec.selector)
         self._named = Tracked(self._view, spec.target, scope.namespace) if spec.target else None
         self._followers: dict[tuple[str, str], Follower] = {}
+        self._left_at: dict[tuple[str, str], Cursor] = {}
+        """A pod can leave the selection and come back, and logs are asked for by name."""
 
     async def probe(self) -> Pending | Verdict:
         if self.tally.verdict:
@@ -90,8 +99,7 @@ class _Reader:
         if self._named is None:
             return self._follow((await self._view.read()).objects)
         pod = await self._named.read()
-        listed = [*pod.get("spec.initContainers", ()), *pod.get("spec.containers", ())]
-        names = [each["name"] for each in listed]
+        names = _container_names([pod])
         if self._spec.container not in (None, *names):
             reject(unknown("container", self._spec.container or "", names))
         state = self._follow([pod])
@@ -107,9 +115,9 @@ class _Reader:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _follow(self, pods: list[Object]) -> Pending | Verdict:
-        spec, api, namespace = self._spec, self._scope.cluster.api, self._scope.namespace
+        spec = self._spec
         wanted = {
-            (pod.uid, container.name): (pod, container)
+            (pod.name, container.name): (pod, container)
             for pod in pods
             for container in containers(pod)
             if spec.container in (None, container.name)
@@ -117,24 +125,40 @@ class _Reader:
         if len(wanted) > MOST_CONTAINERS:
             reject(f"That selects over {MOST_CONTAINERS} containers; narrow it down.")
         for key in self._followers.keys() - wanted.keys():
-            self._followers.pop(key).task.cancel()
-        age = spec.since and timedelta(seconds=spec.since + self._wait.elapsed)
+            follower = self._followers.pop(key)
+            follower.task.cancel()
+            self._left_at[key] = follower.cursor
         for key, (pod, container) in wanted.items():
             if key not in self._followers:
-                since = api.now() - age if age else None
-                deliver = partial(self._deliver, pod.name, container.name)
-                self._followers[key] = Follower(
-                    api, namespace, pod.name, container, since, deliver, self._wait.signal
-                )
-            self._followers[key].update(container)
+                self._followers[key] = self._start(pod.name, container)
+            self._followers[key].update(container, is_finished(pod))
         troubles = [each.trouble for each in self._followers.values() if each.trouble]
         troubles.sort(key=lambda trouble: isinstance(trouble, Pending))
-        if not pods:
-            return watched("no_pods", "No pod matches the selector.")
-        waiting = watched("no_match", f"Fewer than {spec.count} lines match.")
-        return troubles[0] if troubles else stuck(pods) or waiting
+        return troubles[0] if troubles else what_is_missing(spec, pods)
 
-    def _deliver(self, pod: str, container: str, block: bytes) -> None:
-        self.tally.add(pod, container, block)
+    def _start(self, pod: str, container: Container) -> Follower:
+        api, namespace, age = self._scope.cluster.api, self._scope.namespace, self._spec.since
+        since = api.now() - timedelta(seconds=age + self._wait.elapsed) if age else None
+        cursor = self._left_at.pop((pod, container.name), None) or Cursor(since)
+        deliver = partial(self._deliver, pod, container.name)
+        return Follower(api, namespace, pod, container, cursor, deliver, self._wait.signal)
+
+    async def _deliver(self, pod: str, container: str, block: bytes) -> None:
+        # Linear time can still be seconds, which the deadline and other waits must not sit out.
+        self.tally.add(pod, container, await asyncio.to_thread(self.tally.search, block))
         if self.tally.verdict:
             self._wait.signal.set()
+
+
+def what_is_missing(spec: Logs, pods: list[Object]) -> Pending:
+    if not pods:
+        return watched("no_pods", "No pod matches the selector.")
+    if spec.container and spec.container not in (names := _container_names(pods)):
+        return watched("no_container", unknown("container", spec.container, names))
+    too_few = "No line matches." if spec.count == 1 else f"Fewer than {spec.count} lines match."
+    return stuck(pods) or watched("no_match", too_few)
+
+
+def _container_names(pods: list[Object]) -> list[str]:
+    lists = (pod.get(key, ()) for pod in pods for key in ("spec.initContainers", "spec.containers"))
+    return sorted({container["name"] for listed in lists for container in listed})

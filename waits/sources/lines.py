@@ -12,6 +12,7 @@ LONGEST_LINE = 1024 * 1024
 
 _SHOWN = 500
 _ANCHORS_TO_THE_TEXT = re.compile(r"\\[AzC]|\(\?[a-zA-Z]*-")
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,14 @@ class Pattern:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        # Read as lines are read, or it could never match one.
+        text = _NOT_UTF8.sub("\ufffd", text).replace("\ufeff", "").rstrip("\r\n")
+        if not text or "\n" in text:
+            raise ValueError("a pattern is one line of text; join several with |")
         options = re2.Options()
         options.log_errors, options.never_nl, options.never_capture = False, True, True
         try:
-            return cls(text, re2.compile(b"(?m)" + text.encode(errors="replace"), options))
+            return cls(text, re2.compile(b"(?m)" + text.encode(), options))
         except re2.error as problem:
             cause = problem.args[0].decode(errors="replace").replace("(?m)", "")[:100]
             raise ValueError(f"not an RE2 pattern ({cause})") from None

@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from copy import copy
 from datetime import UTC, datetime
 
 import httpx
@@ -11,7 +12,7 @@ import httpx
 from waits.core.engine import keep_open
 from waits.core.signals import Signal
 from waits.core.times import iso
-from waits.core.verdict import NotYet, Pace, Pending, Verdict
+from waits.core.verdict import NotYet, Pace, Pending, Verdict, unexpected
 from waits.sources.http import Refused
 from waits.sources.kubernetes.api import Api
 from waits.sources.kubernetes.objects import Container
@@ -85,35 +86,39 @@ class Follower:
         namespace: str,
         pod: str,
         container: Container,
-        since: datetime | None,
-        deliver: Callable[[bytes], None],
+        cursor: Cursor,
+        deliver: Callable[[bytes], Awaitable[None]],
         changed: Signal,
     ) -> None:
-        """`deliver` gets blocks of tidy lines, and `changed` is set when an attribute changes."""
+        """`changed` is set when `trouble` or `is_drained` changes.
+
+        `deliver` gets blocks of tidy lines. If it is cancelled, those lines will come again.
+        """
+        self.cursor = cursor
         self.trouble: Pending | Verdict | None = None
+        self.is_drained = False
         self._api = api
         self._path = f"api/v1/namespaces/{namespace}/pods/{pod}/log"
         self._right = f"get pods/log in namespace {namespace}"
         self._container = container
-        self._cursor = Cursor(since)
+        self._pod_finished = False
         self._deliver = deliver
         self._changed = changed
         self._signal = Signal()
         self._restarts = container.restarts
-        self._drained: Container | None = None
         self.task = asyncio.create_task(self._run())
 
-    @property
-    def is_drained(self) -> bool:
-        return self._drained == self._container
-
-    def update(self, container: Container) -> None:
-        if container != self._container:
-            self._container = container
+    def update(self, container: Container, pod_finished: bool) -> None:
+        if (container, pod_finished) != (self._container, self._pod_finished):
+            self._container, self._pod_finished = container, pod_finished
+            self.is_drained = False
             self._signal.set()
 
     async def _run(self) -> None:
-        self._report(await keep_open(self._follow, self._signal))
+        try:
+            self._report(await keep_open(self._follow, self._signal))
+        except Exception as problem:
+            self._report(unexpected(problem))
 
     async def _follow(self) -> Pending:
         container = self._container
@@ -124,18 +129,19 @@ class Follower:
                     with suppress(Refused):
                         await self._read(previous="true")
                     self._restarts = container.restarts
-                if container.running:
+                # A pod that was evicted or lost can be left with a status that says running.
+                if container.running and not self._pod_finished:
                     await self._read(follow="true")
                     return _ENDED
-                if container.terminated or container.last_terminated:
+                if container.running or container.terminated or container.last_terminated:
                     await self._read()
-                self._drained = container
-                self._changed.set()
-                return _IDLE
+                return self._rest(container)
         except Refused as refusal:
             # The kubelet's view lags the pod's status, and the pod watch reports a deletion.
             if refusal.status not in (400, 404):
                 raise
+            if self._pod_finished:  # its containers have been removed, and their logs with them
+                return self._rest(container)
             self._report(Pending("log_unavailable", refusal.verdict.message))
         except NotYet as trouble:
             # Silence may be a follow that has stalled at a rotation, but is usually just silence.
@@ -144,16 +150,27 @@ class Follower:
                 raise
         return _ENDED
 
+    def _rest(self, drained: Container) -> Pending:
+        self.is_drained, self.trouble = drained == self._container, None
+        self._changed.set()
+        return _IDLE
+
     async def _read(self, **mode: str) -> None:
         lines = Lines()
-        params = {"container": self._container.name, "sinceTime": self._cursor.rewind(), **mode}
+        params = {"container": self._container.name, "sinceTime": self.cursor.rewind(), **mode}
         async with self._api.stream(self._path, self._right, timestamps="true", **params) as log:
             self._report(None)
             async for piece in log.aiter_bytes():
-                self._deliver(tidy(self._cursor.advance(lines.feed(piece))))
+                await self._take(lines.feed(piece))
         # While the container runs, half a line will come again, whole.
         if lines.unfinished and "follow" not in mode:
-            self._deliver(tidy(self._cursor.advance(lines.feed(b"\n"))))
+            await self._take(lines.feed(b"\n"))
+
+    async def _take(self, block: bytes) -> None:
+        ahead = copy(self.cursor)
+        if text := ahead.advance(block):
+            await self._deliver(tidy(text))
+        self.cursor = ahead
 
     def _report(self, trouble: Pending | Verdict | None) -> None:
         if trouble != self.trouble:
