@@ -19,7 +19,7 @@ _MISSING = "There is no pinmerge database at {}; set PINMERGE_DATABASE_URL as th
 
 
 @contextmanager
-def existing_database() -> Iterator[Connection]:
+def existing_database(*, upgrade: bool = True) -> Iterator[Connection]:
     engine = open_engine(Settings().database_url.get_secret_value())
     name = engine.url.database or ""
     if engine.name == "sqlite" and not os.path.isfile(name):
@@ -29,7 +29,8 @@ def existing_database() -> Iterator[Connection]:
             with db.begin():
                 if revision(db) is None:
                     reject(_MISSING.format(name), "no_database")
-                migrate(db)
+                if upgrade:
+                    migrate(db)
             yield db
     except SQLAlchemyError as failure:
         reject(f"The database does not work ({cause_of(failure)}).", "bad_settings")

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection
 from bot.cli.arguments import Parser
 from bot.cli.database import existing_database, find_project
 from bot.cli.failures import explains_failures
+from bot.cli.terminal import printable
 from bot.store import audit
 from bot.store.tables import requests
 from waits.core.spec import Option
@@ -42,7 +43,7 @@ def main(arguments: list[str]) -> int:
         if not given.json:
             print(_ROW.format("ID", "ASKED", "MR", "BY", "SHA", "RESULT", "LANDED"))
         for record in _all(db, audit.matching(project, since)):
-            print(json.dumps(record) if given.json else "\n".join(map(_printable, _rows(record))))
+            print(json.dumps(record) if given.json else "\n".join(map(printable, _rows(record))))
     return 0
 
 
@@ -82,8 +83,3 @@ def _rows(record: audit.Record) -> Iterator[str]:
 
 def _state(entry: audit.Record) -> str:
     return "/".join(filter(None, (entry["result"], entry["reason"])))
-
-
-def _printable(line: str) -> str:
-    """A job's name must not be able to move the cursor, or forge a row."""
-    return "".join(each if each.isprintable() else "\ufffd" for each in line)

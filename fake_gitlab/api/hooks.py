@@ -106,7 +106,9 @@ def _configure(call: Call, hook: Hook) -> None:
     url, signing_token = call.text("url") or hook.url, call.text("signing_token")
     switches = {switch: call.flag(switch) for switch in EVENTS}
     verify = call.flag("enable_ssl_verification")
-    well_formed = re.fullmatch(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d+)?([/?]\S*)?", url)
+    well_formed = re.fullmatch(
+        r"https?://([^\s/@]+@)?([\w.-]+|\[[\da-f:]+\])(:\d+)?([/?]\S*)?", url
+    )
     if not well_formed or (not call.gitlab.allow_local_hooks and is_local(url)):
         raise Refusal(422, error="Invalid url given")
     if signing_token and not re.fullmatch(r"whsec_[A-Za-z0-9+/]{43}=", signing_token):

@@ -1,0 +1,55 @@
+"""Whether the project's settings and the bot's policy let anything merge."""
+
+from bot.gate.policy import Policy
+from bot.gate.rights import Role
+from bot.setup.facts import Member, ProjectSettings
+from bot.setup.findings import Finding, broken, fine, warning
+
+_METHODS = {"merge": "merge commit", "rebase_merge": "semi-linear", "ff": "fast-forward"}
+_WHERE = "Settings > Merge requests"
+
+
+def service(settings: ProjectSettings, policy: Policy | None, paused: bool) -> Finding:
+    path = settings.project.path
+    if policy is None:
+        fix = f'Add "{path}" to `projects` in the settings file.'
+        return broken("service", "The bot does not serve this project.", fix)
+    if settings.archived:
+        return broken("service", "The project is archived.", "Unarchive it in Settings > General.")
+    if not settings.takes_merge_requests:
+        return broken("service", "Merge requests are off.", "Turn them on in Settings > General.")
+    if policy.ci == "required" and not settings.project.ci_enabled:
+        fix = 'Turn CI/CD on in Settings > General, or set ci = "external" or "gitlab".'
+        return broken("service", "CI/CD is off, and the policy requires a pipeline.", fix)
+    if paused:
+        return warning("service", "The project is paused.", f"pinmerge resume {path}")
+    if policy.shadow:
+        return warning("service", "In shadow mode, the bot merges nothing.", "Set shadow = false.")
+    return fine("service", "The bot's settings let it merge here.")
+
+
+def merge_method(settings: ProjectSettings) -> Finding:
+    text = f"The merge method is {_METHODS.get(settings.merge_method, settings.merge_method)}"
+    if settings.merge_method not in ("rebase_merge", "ff"):
+        return fine("method", f"{text}.")
+    if settings.automatic_rebase:
+        text += " with automatic rebase: what lands can be a rewrite of the reviewed commit."
+        return warning("method", text, f"To keep the reviewed SHA, use merge commits ({_WHERE}).")
+    text += ": each merge leaves the other MRs as need_rebase, and a rebase changes their SHA."
+    return warning("method", text, f"If many merge at once, use merge commits ({_WHERE}).")
+
+
+def merge_trains(settings: ProjectSettings, policy: Policy, bot: Member) -> Finding:
+    if not settings.project.merge_trains:
+        return fine("trains", "Merge trains are off.")
+    turn_off = f"Turn merge trains off ({_WHERE})"
+    overrides = settings.train_enforcement == "enforce_with_owner_override"
+    if settings.train_enforcement != "allow_bypass" and not (overrides and bot.level >= Role.OWNER):
+        text = "Merge trains are enforced, so GitLab refuses the bot's merges."
+        fix = f'{turn_off}, or allow bypassing them there and set merge_train = "bypass".'
+        return broken("trains", text, fix)
+    if policy.merge_train == "refuse":
+        text = "Merge trains are on, so every request ends as blocked / merge_train."
+        return broken("trains", text, f'{turn_off}, or set merge_train = "bypass".')
+    text = "The bot bypasses the merge train, which restarts the pipelines of those in it."
+    return warning("trains", text, f"{turn_off} if all merges go through the bot.")

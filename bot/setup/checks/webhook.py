@@ -1,0 +1,122 @@
+"""Whether GitLab's events reach the bot."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from urllib.parse import urlsplit
+
+from bot.setup.addresses import WEBHOOK_PATH, address, host_and_port, is_local
+from bot.setup.facts import EVENTS, HOOK_NAME, Delivery, Hook
+from bot.setup.findings import Finding, broken, fine, warning
+from waits.core.times import iso
+
+_ESSENTIAL = {"note_events", "merge_requests_events", "pipeline_events"}
+
+
+def ours(hooks: Sequence[Hook], url: str | None) -> list[Hook]:
+    """Those at `url`. Without one: those named for the bot, or else those at its path."""
+    if url:
+        return [hook for hook in hooks if hook.address == address(url)]
+    named = [hook for hook in hooks if hook.name.lower().startswith(HOOK_NAME)]
+    return named or [hook for hook in hooks if urlsplit(hook.address).path == WEBHOOK_PATH]
+
+
+def setup_command(path: str, url: str | None) -> str:
+    # Credentials and a query are never shown, and a command without them would remove them.
+    shown = address(url) if url and not {"@", "?"} & set(url) else ""
+    return f"pinmerge setup {path} --url {shown or 'WEBHOOK_URL'}"
+
+
+def absent(swept: bool, hooked_at: datetime | None, command: str) -> Finding:
+    text = "The project has no webhook for the bot"
+    if hooked_at:
+        text += f", though one arrived at {iso(hooked_at)}, perhaps from a group's hook."
+        return warning("webhook", text, command)
+    if swept:
+        return warning("webhook", f"{text}, so each comment waits for the next sweep.", command)
+    return broken("webhook", f"{text}, so it hears of no comment.", command)
+
+
+def hidden(hooked_at: datetime | None) -> Finding:
+    heard = f"; one last reached the bot at {iso(hooked_at)}" if hooked_at else ""
+    text = f"Only a Maintainer can see webhooks, so they are not checked{heard}."
+    return warning("webhook", text, "Run this once with a Maintainer's token.")
+
+
+def doubled(hooks: Sequence[Hook]) -> Finding | None:
+    if len(hooks) == len({hook.address for hook in hooks}):
+        return None
+    text = "Several webhooks lead to one address, so events come more than once."
+    return warning("webhook", text, f"In Settings > Webhooks, delete all but number {hooks[0].id}.")
+
+
+def state(hook: Hook, command: str) -> Finding:
+    name = f"Webhook {hook.id} to {hook.address or 'a masked URL'}"
+    if hook.alert_status == "executable":
+        return fine("webhook", f"{name} is enabled.")
+    for_now = hook.alert_status == "temporarily_disabled" and hook.disabled_until
+    until = f" until {hook.disabled_until}" if for_now else ""
+    text = f"{name} is disabled{until} after failed deliveries; its events are lost."
+    return broken("webhook", text, f"Once the bot runs, this enables it again: {command}")
+
+
+def events(hook: Hook, command: str) -> Finding:
+    missing = [event for event in EVENTS if event not in hook.events]
+    if hook.has_template:
+        return broken("events", "A custom template replaces what the webhook sends.", command)
+    if missing:
+        level = warning if _ESSENTIAL.isdisjoint(missing) else broken
+        named = ", ".join(f"{EVENTS[event]} ({event})" for event in missing)
+        return level("events", f"The webhook leaves out {named}.", command)
+    if hook.branch_filter:
+        return warning("events", f"It sends pushes only for {hook.branch_filter}.", command)
+    return fine("events", f"It sends {', '.join(EVENTS.values())}.")
+
+
+def secrecy(hook: Hook, command: str) -> Iterator[Finding]:
+    if hook.has_secret is False and not hook.is_signed:
+        yield broken("secret", "The webhook has no secret, so the bot refuses it.", command)
+    if hook.address.startswith("http:") and not is_local(hook.address):
+        yield warning("secret", "Deliveries cross the network in clear.", "Use an https URL.")
+    if hook.address.startswith("https:") and not hook.verifies_tls:
+        text = "GitLab does not verify the bot's certificate."
+        yield warning("secret", text, "Enable SSL verification in Settings > Webhooks.")
+
+
+def delivery(last: Delivery | None, command: str) -> Finding:
+    if last is None:
+        text = "GitLab shows no delivery in the last 7 days."
+        return warning("delivery", text, f"This sends a test: {command}")
+    if last.arrived:
+        return fine("delivery", f"The last delivery arrived ({last.status}).")
+    if last.status is None:
+        fix = "Check that the bot runs, that GitLab may call it, and trusts its certificate."
+        return broken("delivery", "The last delivery got no answer.", fix, f"Then: {command}")
+    text = f"The last delivery was answered with {last.status}."
+    return broken("delivery", text, _remedy(last.status), f"Then: {command}")
+
+
+def local_address(hook: Hook, last: Delivery | None, gitlab_url: str) -> Finding | None:
+    """Only an administrator can read the block's setting, so this goes by what was delivered."""
+    if not hook.address or not is_local(hook.address):
+        return None
+    if last and last.status:
+        return fine("network", "GitLab calls this local address.")
+    text = "The address is local, and by default GitLab blocks webhooks to those."
+    return warning("network", text, unblocking(hook.address, gitlab_url))
+
+
+def unblocking(url: str, gitlab_url: str) -> str:
+    if urlsplit(gitlab_url).hostname == "gitlab.com":
+        return "GitLab.com calls only public addresses: use one, or list `projects` to be swept."
+    where = "Admin > Settings > Network > Outbound requests"
+    return f"Have an administrator add {host_and_port(url)} to the allowlist in {where}."
+
+
+def _remedy(status: int) -> str:
+    if status == 401:
+        return "Set PINMERGE_WEBHOOK_SECRET or the signing token here just as the bot has it."
+    if status < 400:
+        return "GitLab takes a redirect for a success and the event is lost: use the final URL."
+    if status < 500:
+        return f"Check that the URL leads to the bot's {WEBHOOK_PATH}, past any proxy."
+    return "Check that the bot runs, and that its /readyz answers 200."

@@ -1,0 +1,79 @@
+"""Reading what each check needs, and running them in order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from bot.config import Config
+from bot.gate.policy import Policy
+from bot.gate.rights import Role
+from bot.setup import reading
+from bot.setup.checks import branches, project, token, webhook
+from bot.setup.client import Client
+from bot.setup.facts import Member
+from bot.setup.findings import Finding, fine
+from bot.store.projects import KnownProject
+from waits.sources.gitlab.models import Project, User
+
+
+@dataclass
+class Doctor:
+    client: Client
+    config: Config
+    known: Sequence[KnownProject]
+    webhook_url: str | None
+    user: User | None = None
+    """Whose token it is, once GitLab has accepted it."""
+
+    def examine_token(self, today: date) -> Iterator[Finding]:
+        # First, since a token of any scope may ask about itself.
+        if described := reading.read_token(self.client):
+            yield token.scope(described)
+            yield token.expiry(described, today)
+        self.user = reading.read_user(self.client)
+        if not described:
+            yield token.scope(None)
+        yield fine("token", f"The token is that of @{self.user.username}.")
+
+    def examine_project(self, name: str, user: User) -> Iterator[Finding]:
+        settings = reading.read_settings(self.client, name)
+        id = settings.project.id
+        known = next((each for each in self.known if each.id == id), None)
+        served = self.config.policy_for(settings.project.path.lower())
+        policy = served or self.config.policy
+        bot = reading.read_bot(self.client, id, user)
+
+        yield project.service(settings, served, paused=bool(known and known.paused))
+        yield branches.role(bot)
+        yield project.merge_method(settings)
+        yield project.merge_trains(settings, policy, bot)
+        yield from filter(None, self._webhooks(settings.project, known))
+        if bot.level >= Role.DEVELOPER:
+            yield from filter(None, self._branches(settings.project, policy, bot))
+
+    def _webhooks(self, place: Project, known: KnownProject | None) -> Iterator[Finding | None]:
+        hooked_at = known.hooked_at if known else None
+        every_hook = reading.read_hooks(self.client, place.id)
+        if every_hook is None:
+            yield webhook.hidden(hooked_at)
+            return
+        if not (hooks := webhook.ours(every_hook, self.webhook_url)):
+            swept = known is not None or place.path.lower() in self.config.projects
+            command = webhook.setup_command(place.path, self.webhook_url)
+            yield webhook.absent(swept, hooked_at, command)
+        yield webhook.doubled(hooks)
+        for hook in hooks:
+            command = webhook.setup_command(place.path, hook.url)
+            last = reading.read_last_delivery(self.client, place.id, hook)
+            yield webhook.state(hook, command)
+            yield webhook.events(hook, command)
+            yield from webhook.secrecy(hook, command)
+            yield webhook.delivery(last, command)
+            yield webhook.local_address(hook, last, self.client.url)
+
+    def _branches(self, place: Project, policy: Policy, bot: Member) -> Iterator[Finding | None]:
+        rights = reading.read_rights(self.client, place.id, bot)
+        for branch in branches.targets(place, policy):
+            yield branches.merge_rights(rights, branch)
+            yield branches.bypass(rights, branch, place, policy)
+            yield branches.askers(rights, branch, place, policy)

@@ -1,0 +1,150 @@
+"""What GitLab says of a token, a project and its webhooks, as typed values."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Self
+
+from bot.gate.rights import Protection, Role, Standing
+from bot.setup.addresses import address
+from waits.sources.gitlab.models import Json, Project
+
+HOOK_NAME = "pinmerge"
+EVENTS = {
+    "note_events": "comments",
+    "merge_requests_events": "merge requests",
+    "pipeline_events": "pipelines",
+    "job_events": "jobs",
+    "push_events": "pushes",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    scopes: tuple[str, ...]
+    expires: date | None
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        expires = data.get("expires_at")
+        return cls(tuple(data["scopes"]), date.fromisoformat(expires[:10]) if expires else None)
+
+
+@dataclass(frozen=True, slots=True)
+class ProjectSettings:
+    project: Project
+    archived: bool
+    takes_merge_requests: bool
+    merge_method: str
+    automatic_rebase: bool
+    train_enforcement: str
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        return cls(
+            project=Project.parse(data),
+            archived=bool(data.get("archived")),
+            takes_merge_requests=data.get("merge_requests_access_level") != "disabled",
+            merge_method=data.get("merge_method") or "merge",
+            automatic_rebase=bool(data.get("automatic_rebase_enabled")),
+            train_enforcement=data.get("merge_train_enforcement") or "allow_bypass",
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    id: int
+    username: str
+    level: int
+    """Zero for one who is not active."""
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        active = data.get("state") == "active" and data.get("membership_state") != "awaiting"
+        return cls(data["id"], data["username"], data["access_level"] if active else Role.NOBODY)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    protection: Protection
+    unlisted: frozenset[str]
+    """Whom it admits that the list of members does not show."""
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        kinds = {"group_id": "group", "deploy_key_id": "deploy key", "member_role_id": "role"}
+        unlisted = (
+            f"the {kind} {entry.get('access_level_description') or entry[key]}"
+            for verb in ("merge", "push")
+            for entry in data.get(f"{verb}_access_levels") or ()
+            for key, kind in kinds.items()
+            if entry.get(key)
+        )
+        return cls(Protection.parse(data), frozenset(unlisted))
+
+
+@dataclass(frozen=True, slots=True)
+class Rights:
+    """Who may do what in one project."""
+
+    bot: Member
+    others: tuple[Member, ...]
+    rules: tuple[Rule, ...]
+    groups_of_bot: frozenset[int] = frozenset()
+
+    def may_merge(self, member: Member, branch: str) -> bool:
+        protections = tuple(rule.protection for rule in self.rules)
+        groups = self.groups_of_bot if member == self.bot else frozenset()
+        return Standing(member.id, member.level, protections, groups).may_merge(branch)
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    id: int
+    name: str
+    url: str = field(repr=False)
+    events: frozenset[str]
+    alert_status: str
+    disabled_until: str | None
+    has_secret: bool | None
+    """None where GitLab is too old to say."""
+    is_signed: bool
+    verifies_tls: bool
+    branch_filter: str
+    has_template: bool
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        unfiltered = data.get("branch_filter_strategy") == "all_branches"
+        return cls(
+            id=data["id"],
+            name=data.get("name") or "",
+            url=str(data["url"]),
+            events=frozenset(event for event in EVENTS if data.get(event)),
+            alert_status=data.get("alert_status") or "executable",
+            disabled_until=data.get("disabled_until"),
+            has_secret=data.get("token_present"),
+            is_signed=bool(data.get("signing_token_present")),
+            verifies_tls=data.get("enable_ssl_verification") is not False,
+            branch_filter="" if unfiltered else data.get("push_events_branch_filter") or "",
+            has_template=bool(data.get("custom_webhook_template")),
+        )
+
+    @property
+    def address(self) -> str:
+        return address(self.url)
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    address: str
+    status: int | None
+    """None if GitLab got no answer, or would not send it."""
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        status = str(data["response_status"])
+        return cls(address(data["url"]), int(status) if status.isdecimal() else None)
+
+    @property
+    def arrived(self) -> bool:
+        return self.status is not None and 200 <= self.status < 300

@@ -1,0 +1,119 @@
+"""Creating or updating a project's webhook."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+from bot.settings import Settings
+from bot.setup import reading
+from bot.setup.addresses import address, webhook_url
+from bot.setup.checks import webhook
+from bot.setup.client import Client, Trouble
+from bot.setup.facts import EVENTS, HOOK_NAME, Hook
+from bot.setup.findings import Finding, broken, fine, warning
+from waits.core.spec import reject
+from waits.sources.gitlab.api import route
+from waits.sources.gitlab.models import Json, Project
+
+_AS_MAINTAINER = "Run this once with a Maintainer's token, with the scope api, in GITLAB_TOKEN."
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    url: str = field(repr=False)
+    secret: str = field(repr=False)
+    signing_token: str = field(repr=False)
+
+    @classmethod
+    def of(cls, url: str, settings: Settings) -> Self:
+        url, signing_token = webhook_url(url), settings.webhook_signing_token.get_secret_value()
+        if not settings.takes_webhooks:
+            message = "Set PINMERGE_WEBHOOK_SECRET or PINMERGE_WEBHOOK_SIGNING_TOKEN"
+            reject(f"{message} as the bot has it.", "bad_settings")
+        if signing_token and not re.fullmatch(r"whsec_[A-Za-z0-9+/]{43}=", signing_token):
+            message = "PINMERGE_WEBHOOK_SIGNING_TOKEN must be whsec_ and 32 bytes in base64."
+            reject(message, "bad_settings")
+        return cls(url, settings.webhook_secret.get_secret_value(), signing_token)
+
+    def fields(self, old: Hook | None) -> Json:
+        # Always with the secrets: GitLab never shows them, and drops one when the URL changes.
+        secrets = {"token": self.secret, "signing_token": self.signing_token}
+        return {
+            "url": self.url,
+            "name": (old and old.name) or HOOK_NAME,
+            **{name: value for name, value in secrets.items() if value},
+            **dict.fromkeys(EVENTS, True),
+            **({"push_events_branch_filter": ""} if old and old.branch_filter else {}),
+            **({"custom_webhook_template": ""} if old and old.has_template else {}),
+        }
+
+
+def install(client: Client, name: str, wanted: Wanted, *, test: bool) -> Iterator[Finding]:
+    project = reading.read_settings(client, name).project
+    hooks = reading.read_hooks(client, project.id)
+    if hooks is None:
+        yield broken("webhook", "Only a Maintainer can manage webhooks.", _AS_MAINTAINER)
+        return
+    # Never by its path alone, as the doctor does: that could take over another service's hook.
+    mine = webhook.ours(hooks, wanted.url) or [hook for hook in hooks if hook.name == HOOK_NAME]
+    old = mine[0] if mine else None
+    hook = _save(client, project, wanted, old)
+    moved = f", in place of {old.address}" if old and old.address != hook.address else ""
+    done = "Updated" if old else "Created"
+    yield fine("webhook", f"{done} webhook {hook.id} to {hook.address}{moved}.")
+
+    if doubled := webhook.doubled([hook, *mine[1:]]):
+        yield doubled
+    command = webhook.setup_command(project.path, hook.url)
+    if not (wanted.secret or hook.is_signed):
+        text = "This GitLab ignores signing tokens, so the bot will refuse its deliveries."
+        yield broken("secret", text, "Set PINMERGE_WEBHOOK_SECRET, here and for the bot.")
+        return
+    yield from webhook.secrecy(hook, command)
+    was_disabled = hook.alert_status != "executable"
+    if test:
+        yield from _test(client, project, hook, command)
+        hook = reading.read_hook(client, project.id, hook.id)
+    if was_disabled or hook.alert_status != "executable":
+        yield webhook.state(hook, command)
+
+
+def _save(client: Client, project: Project, wanted: Wanted, old: Hook | None) -> Hook:
+    verb, path = ("put", ("hooks", old.id)) if old else ("post", ("hooks",))
+    try:
+        return client.send(verb, route(project.id, *path), wanted.fields(old), Hook.parse)
+    except Trouble as trouble:
+        if trouble.status == 403:
+            text = f"The token may not change webhooks ({trouble.said})."
+            raise Trouble(broken("webhook", text, _AS_MAINTAINER)) from None
+        if trouble.status == 422 and "url" in trouble.said.lower():
+            text = f"GitLab refuses the URL ({trouble.said}): it is local, or does not resolve."
+            fix = webhook.unblocking(address(wanted.url), client.url)
+            raise Trouble(broken("network", text, fix)) from None
+        raise
+
+
+def _test(client: Client, project: Project, hook: Hook, command: str) -> Iterator[Finding]:
+    """A test that arrives is also the only way to enable a disabled hook again."""
+    # A push, since the test for comments would send the newest real comment again.
+    path = route(project.id, "hooks", hook.id, "test", "push_events")
+    try:
+        client.send("post", path, None, lambda answer: None)
+    except Trouble as trouble:
+        if trouble.status not in (404, 422, 429):
+            raise
+        said = trouble.said
+    else:
+        yield fine("delivery", "A test delivery arrived.")
+        return
+
+    last = reading.read_last_delivery(client, project.id, hook)
+    if last and last.status and 300 <= last.status < 500:
+        yield webhook.delivery(last, command)
+    elif "url is blocked" in said.lower():
+        fix = webhook.unblocking(hook.address, client.url)
+        yield broken("network", f"GitLab will not call the bot ({said}).", fix)
+    else:  # the bot may just not have been started yet
+        fix = "Once the bot runs where GitLab reaches it, run this again."
+        yield warning("delivery", f"No test delivery arrived ({said}).", fix)
