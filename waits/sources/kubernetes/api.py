@@ -12,7 +12,7 @@ import httpx
 from waits.core.times import utc_now
 from waits.core.verdict import Verdict, denied, error, invalid
 from waits.sources.http import CONNECTIONS, Refused, raise_if_transient, reaching, read_json
-from waits.sources.kubernetes.credentials import sign_in
+from waits.sources.kubernetes.credentials import Login, sign_in
 from waits.sources.kubernetes.kubeconfig import Context
 
 SILENCE = 30.0
@@ -24,7 +24,7 @@ _NAME = "The cluster"
 class Api:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._client: httpx.AsyncClient | None = None
+        self._login: Login | None = None
         self._users: dict[httpx.AsyncClient, int] = {}
         self._signing_in = asyncio.Lock()
         self._slots = asyncio.Semaphore(CONNECTIONS)
@@ -72,18 +72,25 @@ class Api:
         self, rejected: httpx.AsyncClient | None
     ) -> AsyncIterator[httpx.AsyncClient]:
         async with self._signing_in:
-            if self._client is None or self._client is rejected:
-                self._client = await sign_in(self.context, again=self._client is not None)
-            client = self._client
+            login = self._login
+            if login is None or login.client is rejected or login.has_expired:
+                login = self._login = await sign_in(self.context, again=login is not None)
+        client = login.client
         self._users[client] = self._users.get(client, 0) + 1
         try:
             yield client
         finally:
             # Watches that were opened with older credentials stay open, and so must their client.
             self._users[client] -= 1
-            for old in [each for each, users in self._users.items() if not users]:
-                if old is not self._client and self._users.pop(old, None) is not None:
-                    await old.aclose()
+            await self._close_unused()
+
+    async def _close_unused(self) -> None:
+        current = self._login and self._login.client
+        unused = [each for each, users in self._users.items() if not users and each is not current]
+        for client in unused:
+            del self._users[client]
+        for client in unused:
+            await client.aclose()
 
     async def _check(self, response: httpx.Response, right: str) -> None:
         with suppress(ValueError, TypeError):

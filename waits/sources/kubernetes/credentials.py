@@ -1,89 +1,130 @@
-"""From a kubeconfig's context to a client that the cluster accepts, by way of kr8s."""
+"""From a kubeconfig's context to a client that the cluster accepts."""
 
-import json
 import os
 import ssl
-from collections.abc import Mapping
+from base64 import b64encode
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 from kr8s._auth import KubeAuth
 
 from waits.core.spec import reject
+from waits.core.times import utc_now
 from waits.core.verdict import NotYet, Stop, denied
 from waits.sources.http import open_client
-from waits.sources.kubernetes.kubeconfig import Context, Entry
+from waits.sources.kubernetes.kubeconfig import FILES, Context, Entry
+from waits.sources.kubernetes.plugin import PluginError, run_plugin
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+Headers = list[tuple[str, str]]
 
 
-async def sign_in(context: Context, *, again: bool) -> httpx.AsyncClient:
-    """A client with fresh credentials. A plugin that has worked before is given more tries."""
-    auth = KubeAuth(_for_kr8s(context), serviceaccount="")  # type: ignore[arg-type]
+@dataclass(frozen=True, slots=True)
+class Login:
+    client: httpx.AsyncClient
+    expires: datetime | None
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires is not None and self.expires <= utc_now()
+
+
+async def sign_in(context: Context, *, again: bool) -> Login:
+    """With fresh credentials. A plugin that has worked before is given more tries."""
+    cluster, user, expires = context.cluster, context.user, None
     try:
-        await auth
-        verify = await auth.ssl_context()  # type: ignore[no-untyped-call]
-        token = (auth.token or "").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise ValueError
-        return open_client(
-            auth.server,
-            base_url=auth.server,
-            headers=[*_impersonation(context.user), *_bearer(token), ("User-Agent", "pinmerge")],
-            proxy=auth.proxy,
-            **({"verify": verify} if isinstance(verify, ssl.SSLContext) else {}),
+        _check_files({**cluster, **user})
+        if "exec" in user and not user.keys() & {"token", "tokenFile"}:
+            issued, expires = await run_plugin(user["exec"], cluster)
+            user = {**user, **issued}
+        client = open_client(
+            cluster["server"],
+            base_url=cluster["server"],
+            headers=[*_authorization(user), *_impersonation(user), ("User-Agent", "pinmerge")],
+            verify=await _tls(cluster, user),
+            proxy=cluster.get("proxy-url"),
+            # kubectl leaves HTTPS_PROXY out for a cluster on this machine.
+            trust_env=httpx.URL(cluster["server"]).host not in _LOOPBACK,
         )
-    except Exception as problem:
-        # Only the type: a plugin's output, or the line that is wrong, may hold a secret.
-        cause = type(problem).__name__
-        if "exec" not in context.user:
-            reject(f"The kubeconfig's cluster or user cannot be used ({cause}).", "bad_settings")
-        command = context.user["exec"].get("command")
-        message = f"The credential plugin {command} failed ({cause}); run it to see why."
+    except PluginError as problem:
+        message = f"The credential plugin {user['exec'].get('command')} {problem}."
         if again:
             raise NotYet("no_credentials", message) from None
         raise Stop(denied("bad_token", message)) from None
-    finally:
-        # kr8s leaves what it decodes, private keys too, in the temporary folder.
-        own = {*map(str, context.cluster.values()), *map(str, context.user.values())}
-        for file in (auth.client_key_file, auth.client_cert_file, auth.server_ca_file):
-            if file and str(file) not in own:
-                os.unlink(file)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as problem:
+        # Only the type: the value that is wrong may be a secret.
+        cause = type(problem).__name__
+        reject(f"The kubeconfig's cluster or user is malformed ({cause}).", "bad_settings")
+    return Login(client, expires)
 
 
-def _for_kr8s(context: Context) -> dict[str, Any]:
-    user = dict(context.user)
-    if "tokenFile" in user:
-        try:
-            user["token"] = Path(user["tokenFile"]).read_text(errors="replace")
-        except OSError as problem:
-            reject(f"{user['tokenFile']} cannot be read: {problem.strerror}.", "bad_settings")
-    if (provider := user.get("auth-provider", {}).get("name", "oidc")) != "oidc":
-        message = f"Kubernetes has removed the auth provider {provider}; use its exec plugin."
-        reject(message, "bad_settings")
-    if plugin := user.get("exec"):
-        info = {"name": "KUBERNETES_EXEC_INFO", "value": _exec_info(plugin, context.cluster)}
-        user["exec"] = {**plugin, "env": [*(plugin.get("env") or ()), info]}
-    return {
-        "current-context": "it",
-        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        "clusters": [{"name": "it", "cluster": context.cluster}],
-        "users": [{"name": "it", "user": user}],
-    }
+def _check_files(entry: Entry) -> None:
+    for key in FILES:
+        if key in entry and not os.access(entry[key], os.R_OK):
+            reject(f"The kubeconfig's {key} {entry[key]} cannot be read.", "bad_settings")
 
 
-def _exec_info(plugin: Mapping[str, Any], cluster: Entry) -> str:
-    spec: dict[str, object] = {"interactive": False}
-    if plugin.get("provideClusterInfo"):
-        spec["cluster"] = {key: value for key, value in cluster.items() if key != "extensions"}
-    info = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-    return json.dumps(info)
-
-
-def _bearer(token: str) -> list[tuple[str, str]]:
+def _authorization(user: Entry) -> Headers:
+    if "username" in user:
+        pair = f"{user['username']}:{user.get('password', '')}"
+        return [("Authorization", f"Basic {b64encode(pair.encode()).decode()}")]
+    token = _token(user).strip()
+    if not (token.isascii() and token.isprintable()):
+        reject("The kubeconfig's token holds characters that no token has.", "bad_settings")
     return [("Authorization", f"Bearer {token}")] if token else []
 
 
-def _impersonation(user: Entry) -> list[tuple[str, str]]:
+def _token(user: Entry) -> str:
+    if "tokenFile" in user:
+        return Path(user["tokenFile"]).read_text("utf-8-sig", errors="replace")
+    if provider := user.get("auth-provider"):
+        if (name := provider["name"]) != "oidc":
+            plugin = {"gcp": "gke-gcloud-auth-plugin", "azure": "kubelogin"}.get(name, "for it")
+            message = f"The auth provider {name} is gone from kubectl; use the plugin {plugin}."
+            reject(message, "bad_settings")
+        return str(provider["config"]["id-token"])
+    return str(user.get("token", ""))
+
+
+def _impersonation(user: Entry) -> Headers:
     names = {"as": "Impersonate-User", "as-uid": "Impersonate-Uid"}
     headers = [(header, str(user[key])) for key, header in names.items() if key in user]
-    return headers + [("Impersonate-Group", group) for group in user.get("as-groups", ())]
+    headers += [("Impersonate-Group", group) for group in user.get("as-groups", ())]
+    for key, values in user.get("as-user-extra", {}).items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    return headers
+
+
+async def _tls(cluster: Entry, user: Entry) -> ssl.SSLContext | None:
+    """None if the kubeconfig has no say in it."""
+    certificate = {key: value for key, value in user.items() if key.startswith("client-")}
+    config: Any = {
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": certificate}],
+    }
+    auth = KubeAuth(config, serviceaccount="")
+    try:
+        await auth
+        tls = await auth.ssl_context()  # type: ignore[no-untyped-call]
+    except (ssl.SSLError, ValueError):
+        reject("A certificate or key in the kubeconfig is not valid PEM.", "bad_settings")
+    finally:
+        # kr8s leaves what it decodes, private keys too, in the temporary folder.
+        own = {entry.get(key) for entry in (cluster, user) for key in FILES}
+        for file in (auth.client_key_file, auth.client_cert_file, auth.server_ca_file):
+            if file and str(file) not in own:
+                os.unlink(file)
+    if not isinstance(tls, ssl.SSLContext):
+        return None
+    if not auth.server_ca_file:
+        tls.load_default_certs()
+    # As in Go, the certificate authority need not be a root.
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return tls

@@ -4,15 +4,16 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
 from waits.core.spec import reject, unknown
+from waits.sources.http import parse_url
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
-_FILES = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+FILES = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 Entry = dict[str, Any]
 
@@ -32,11 +33,17 @@ def find_context(environ: Mapping[str, str], kubeconfig: str | None, name: str |
         current = _merge(Path(os.path.expanduser(path)).absolute(), found)
         name = name or current
     if not name:
-        return _in_cluster(environ)
+        return _in_cluster(environ) or _no_context(kubeconfig or listed)
     context = _named(found, "context", name)
     user = _named(found, "user", context["user"]) if context.get("user") else {}
     cluster = _named(found, "cluster", context.get("cluster") or "")
-    return Context(cluster, user, context.get("namespace") or "default")
+    server = _server(cluster, user)
+    return Context(
+        {**cluster, "server": server},
+        # Like kubectl, which sends no credentials in the clear.
+        user if server.startswith("https:") else {},
+        str(context.get("namespace") or _own_namespace(environ)),
+    )
 
 
 def _split(paths: str) -> list[str]:
@@ -46,14 +53,15 @@ def _split(paths: str) -> list[str]:
 def _merge(path: Path, found: dict[str, dict[str, Entry]]) -> str | None:
     """Add a file's entries, where no earlier file has the name. Returns its current context."""
     try:
-        config = yaml.safe_load(path.read_bytes()) or {}
+        # Unlike the parser in Python, this one takes JSON that is indented with tabs.
+        config = yaml.load(path.read_bytes(), yaml.CSafeLoader) or {}
         for kind, entries in found.items():
             for item in config.get(f"{kind}s") or ():
                 entries.setdefault(str(item["name"]), _anchored(item.get(kind) or {}, path.parent))
         return str(config.get("current-context") or "")
     except OSError as problem:
         reject(f"The kubeconfig {path} cannot be read: {problem.strerror}.", "bad_settings")
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError):
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
         # The parser's own message would quote a line, which may hold a key.
         reject(f"{path} is not a kubeconfig.", "bad_settings")
 
@@ -61,7 +69,7 @@ def _merge(path: Path, found: dict[str, dict[str, Entry]]) -> str | None:
 def _anchored(entry: Entry, folder: Path) -> Entry:
     """Relative paths start from the folder of the file that holds them."""
     entry = {key: value for key, value in entry.items() if value not in (None, "")}
-    entry.update({key: str(folder / entry[key]) for key in _FILES if key in entry})
+    entry.update({key: str(folder / entry[key]) for key in FILES if key in entry})
     if os.sep in (command := entry.get("exec", {}).get("command", "")):
         entry["exec"]["command"] = str(folder / command)
     return entry
@@ -73,13 +81,42 @@ def _named(found: dict[str, dict[str, Entry]], kind: str, name: str) -> Entry:
     return found[kind][str(name)]
 
 
-def _in_cluster(environ: Mapping[str, str]) -> Context:
-    host, port = environ.get("KUBERNETES_SERVICE_HOST"), environ.get("KUBERNETES_SERVICE_PORT", 443)
-    if not host or not (SERVICE_ACCOUNT / "token").exists():
-        reject("No cluster is configured; set KUBECONFIG or pass --context.", "bad_settings")
+def _server(cluster: Entry, user: Entry) -> str:
+    """With no scheme it is https if there are settings for TLS."""
+    server = str(cluster.get("server", "")).strip()
+    tls = any(key.startswith(("certificate-", "client-", "insecure-")) for key in cluster | user)
+    try:
+        return str(parse_url(f"https://{server}" if tls and "://" not in server else server))
+    except ValueError as problem:
+        reject(f"The kubeconfig's server is {problem}.", "bad_settings")
+
+
+def _no_context(paths: str) -> NoReturn:
+    message = f"There is no current context in {paths}; pass --kubeconfig or --context."
+    reject(message, "bad_settings")
+
+
+def _is_in_a_pod(environ: Mapping[str, str]) -> bool:
+    return bool(environ.get("KUBERNETES_SERVICE_HOST")) and (SERVICE_ACCOUNT / "token").exists()
+
+
+def _own_namespace(environ: Mapping[str, str]) -> str:
+    """In a pod, kubectl prefers the pod's to `default`, whichever cluster it talks to."""
+    if not _is_in_a_pod(environ):
+        return "default"
+    file = SERVICE_ACCOUNT / "namespace"
+    return environ.get("POD_NAMESPACE") or (
+        file.read_text().strip() if file.exists() else "default"
+    )
+
+
+def _in_cluster(environ: Mapping[str, str]) -> Context | None:
+    if not _is_in_a_pod(environ):
+        return None
+    host, port = environ["KUBERNETES_SERVICE_HOST"], environ.get("KUBERNETES_SERVICE_PORT", 443)
     server = f"https://{f'[{host}]' if ':' in host else host}:{port}"
     return Context(
         {"server": server, "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")},
         {"tokenFile": str(SERVICE_ACCOUNT / "token")},
-        (SERVICE_ACCOUNT / "namespace").read_text().strip(),
+        _own_namespace(environ),
     )

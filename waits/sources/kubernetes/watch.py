@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from waits.core.engine import keep_open
 from waits.core.signals import Signal
-from waits.core.verdict import NotYet, Pending, Stop, Verdict
+from waits.core.verdict import NotYet, Pending, Stop, Verdict, unexpected
 from waits.sources.http import Refused
 from waits.sources.kubernetes.api import SILENCE, Api
 from waits.sources.kubernetes.objects import Json, Object, one_line
@@ -49,16 +49,11 @@ class Snapshot:
 
 
 async def list_objects(api: Api, query: Query) -> tuple[list[Object], str]:
-    objects: list[Object] = []
-    more: dict[str, str] = {}
-    while True:
-        page = Object(await api.get(query.path, query.right("list"), **query.params, **more))
-        if not isinstance(page.get("metadata"), dict):
-            raise NotYet("unreachable", "The cluster's answer is not in the form of its API.")
-        objects += map(Object, page.get("items", ()))
-        if not (token := page.get("metadata.continue")):
-            return objects, page.get("metadata.resourceVersion", "")
-        more = {"continue": token}
+    """The objects, and the version from which a watch misses nothing."""
+    found = Object(await api.get(query.path, query.right("list"), **query.params))
+    if not (version := found.get("metadata.resourceVersion")):
+        raise NotYet("unreachable", "The cluster's answer is not in the form of its API.")
+    return list(map(Object, found.get("items", ()))), version
 
 
 class View:
@@ -97,7 +92,11 @@ class Watch:
         self.task = asyncio.create_task(self._run(), context=Context())
 
     async def _run(self) -> None:
-        self._publish(await keep_open(self._follow))
+        try:
+            self._publish(await keep_open(self._follow))
+        except Exception as problem:
+            # Nobody awaits this task, so its waits would rest until their deadlines.
+            self._publish(unexpected(problem))
 
     async def _follow(self) -> Pending:
         try:
