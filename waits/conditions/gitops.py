@@ -1,7 +1,5 @@
 import math
-import re
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,15 +8,15 @@ from waits.conditions.cluster_rules.spec import ClusterSpec, Named, Scope, named
 from waits.conditions.cluster_rules.tracking import Tracked
 from waits.core.engine import Wait
 from waits.core.spec import Sources, option, parse_sha, reject
-from waits.core.verdict import NotYet, Pending, Stop, Verdict
+from waits.core.verdict import Pending, Stop, Verdict
 from waits.sources import git
 from waits.sources.gitlab.client import GitLab
 from waits.sources.gitlab.refs import locate_project
 from waits.sources.kubernetes.objects import Object
 
-_KINDS = {"kustomization": "ks", "application": "app"}
-_GROUPS = {"kustomization": "kustomize.toolkit.fluxcd.io", "application": "argoproj.io"}
+_KINDS = {"kustomization": "ks", "application": "app apps"}
 _SOURCES = {"GitRepository": "gitrepositories", "OCIRepository": "ocirepositories"}
+_RESTING_ON_A_NO = ("not_applied", "reconciling", "suspended")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +48,42 @@ class Gitops(ClusterSpec):
             project = locate_project(self.project, gitlab.account, sources.environ)
             contains = partial(gitlab.contains, project)
         with self.scope(wait, sources) as scope:
-            observer = _Observer(wait, scope, self.target, Ancestry(self.commit, contains))
-            verdict: Verdict = await wait.repeat(observer.probe)
+            controller = _Argo(wait) if self.target.kind == "application" else _Flux(scope)
+            verdict = await self._follow(wait, scope, controller, Ancestry(self.commit, contains))
         return verdict.adding(
             object=str(self.target), namespace=scope.namespace, commit=self.commit
         )
+
+    async def _follow(
+        self, wait: Wait, scope: Scope, controller: "_Flux | _Argo", ancestry: "Ancestry"
+    ) -> Verdict:
+        resource = f"{self.target.kind}s"
+        version = await wait.repeat(
+            lambda: scope.cluster.served_version(controller.group, resource)
+        )
+        if isinstance(version, Verdict):
+            return version
+        view = scope.watch(version, resource, name=self.target.name)
+        tracked = Tracked(view, self.target, scope.namespace)
+
+        async def probe() -> Pending | Verdict:
+            return await controller.assess(await tracked.read(), ancestry)
+
+        return await wait.until(probe, tracked.unless_deleted)
+
+
+@dataclass(frozen=True, slots=True)
+class Lineage:
+    ours: set[str]
+    """The commits that contain the awaited one."""
+    unknown: list[str]
+
+    def unless_in_doubt(self, state: Pending | Verdict) -> Pending | Verdict:
+        """An unknown commit is not a no. Nothing announces a fetch, so that state is polled."""
+        if not self.unknown or state.reason not in _RESTING_ON_A_NO:
+            return state
+        lacking = f"{self.unknown[0][:8]}, the commit, or the history between them"
+        return Pending("unknown_commit", f"The repository lacks {lacking}; fetch, or check both.")
 
 
 class Ancestry:
@@ -65,80 +94,68 @@ class Ancestry:
         self._contains = contains
         self._known: dict[str, bool | None] = {}
 
-    async def containing(self, revisions: Iterable[str | None]) -> tuple[set[str], Pending | None]:
-        """Those that contain the commit, and why more might if that is so."""
-        asked = sorted({each for each in revisions if each and re.fullmatch("[0-9a-f]+", each)})
-        doubt = None
-        for revision in asked:
-            if revision.startswith(self._commit):
-                self._known[revision] = True
-            try:
-                if self._known.get(revision) is None:
-                    self._known[revision] = await self._contains(revision, self._commit)
-            except NotYet as trouble:
-                doubt = trouble.pending
-        unknown = [each[:8] for each in asked if self._known.get(each) is None]
-        if unknown and not doubt:
-            message = f"The repository lacks {unknown[0]} or the commit; fetch it, or check both."
-            doubt = Pending("unknown_commit", message)
-        return {each for each in asked if self._known.get(each)}, doubt
+    async def trace(self, revisions: Iterable[Sequence[str]]) -> Lineage:
+        """A revision has a commit for each source, and only one need be of this repository."""
+        lineage = Lineage(set(), [])
+        for commits in revisions:
+            equal = [each for each in commits if each.startswith(self._commit)]
+            answers = {each: bool(equal) or await self._ask(each) for each in equal or commits}
+            lineage.ours.update(each for each, answer in answers.items() if answer)
+            if all(answer is None for answer in answers.values()):
+                lineage.unknown.extend(commits)
+        return lineage
+
+    async def _ask(self, commit: str) -> bool | None:
+        if self._known.get(commit) is None:
+            self._known[commit] = await self._contains(commit, self._commit)
+        return self._known[commit]
 
 
-class _Observer:
-    def __init__(self, wait: Wait, scope: Scope, target: Named, ancestry: Ancestry) -> None:
-        self._wait = wait
+class _Flux:
+    group = "kustomize.toolkit.fluxcd.io"
+
+    def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._target = target
-        self._ancestry = ancestry
-        self._tracked: Tracked | None = None
-        self._versions: dict[str, str | None] = {}
+        self._versions: dict[str, str] = {}
+        self._unreadable: set[str] = set()
+
+    async def assess(self, kustomization: Object, ancestry: Ancestry) -> Pending | Verdict:
+        source = await self._source(Object(kustomization.get("spec.sourceRef", {})))
+        lineage = await ancestry.trace(flux.commits(kustomization, source))
+        return lineage.unless_in_doubt(flux.judge(kustomization, source, lineage.ours))
+
+    async def _source(self, reference: Object) -> Object | None:
+        """It only ends a wait sooner, so the wait goes on without the right to read it."""
+        resource = _SOURCES.get(reference.get("kind"))
+        if not resource or resource in self._unreadable:
+            return None
+        name, namespace = reference.get("name"), reference.get("namespace")
+        try:
+            version = await self._version_of(resource)
+            view = self._scope.watch(version, resource, name=name, namespace=namespace)
+            return next(iter((await view.read()).objects), None)
+        except Stop:
+            self._unreadable.add(resource)
+            return None
+
+    async def _version_of(self, resource: str) -> str:
+        if resource not in self._versions:
+            group = "source.toolkit.fluxcd.io"
+            self._versions[resource] = await self._scope.cluster.served_version(group, resource)
+        return self._versions[resource]
+
+
+class _Argo:
+    group = "argoproj.io"
+
+    def __init__(self, wait: Wait) -> None:
+        self._time = wait.time
         self._degraded_since = math.inf
 
-    async def probe(self) -> Pending | Verdict:
-        kind, scope = self._target.kind, self._scope
-        if self._tracked is None:
-            version = await scope.cluster.served_version(_GROUPS[kind], f"{kind}s")
-            view = scope.watch(version, f"{kind}s", name=self._target.name)
-            self._tracked = Tracked(view, self._target, scope.namespace)
-        subject = await self._tracked.read()
-        state, doubt = await (self._argo if kind == "application" else self._flux)(subject)
-        # An unknown commit is not a no. Nothing announces a fetch, so that state is polled.
-        if doubt and state.reason in ("not_applied", "suspended"):
-            state = (
-                doubt if isinstance(state, Pending) or doubt.reason != "unknown_commit" else state
-            )
-        return self._tracked.unless_deleted(state)
-
-    async def _flux(self, subject: Object) -> tuple[Pending | Verdict, Pending | None]:
-        source = await self._source_of(subject)
-        commits = [*flux.commits(subject, source)]
-        commits += [flux.fetched(source)] if source and source.get("spec.suspend") else []
-        ours, doubt = await self._ancestry.containing(commits)
-        return flux.judge(subject, source, ours), doubt
-
-    async def _argo(self, subject: Object) -> tuple[Pending | Verdict, Pending | None]:
-        ours, doubt = await self._ancestry.containing(argo.commits(subject))
-        now = self._wait.time()
+    async def assess(self, app: Object, ancestry: Ancestry) -> Pending | Verdict:
+        lineage = await ancestry.trace(argo.commits(app))
+        now = self._time()
         since = min(self._degraded_since, now)
-        state = argo.judge(subject, ours, now - since)
+        state = argo.judge(app, lineage.ours, degraded_for=now - since)
         self._degraded_since = since if state.reason == "degraded" else math.inf
-        return state, doubt
-
-    async def _source_of(self, kustomization: Object) -> Object | None:
-        """It only tells whether it is suspended, so the wait goes on without the right to it."""
-        reference = Object(kustomization.get("spec.sourceRef", {}))
-        if not (resource := _SOURCES.get(reference.get("kind"))):
-            return None
-        with suppress(Stop):
-            if resource not in self._versions:
-                group = "source.toolkit.fluxcd.io"
-                try:
-                    found = await self._scope.cluster.served_version(group, resource)
-                except Stop:
-                    found = None
-                self._versions[resource] = found
-            if version := self._versions[resource]:
-                name, namespace = reference.get("name"), reference.get("namespace")
-                view = self._scope.watch(version, resource, name=name, namespace=namespace)
-                return next(iter((await view.read()).objects), None)
-        return None
+        return lineage.unless_in_doubt(state)

@@ -12,10 +12,12 @@ DEGRADED_PATIENCE = 3.0
 """Seconds for which Degraded may be a passing state of a rollout."""
 
 _COMPARED, _SYNCED = "status.sync", "status.operationState.syncResult"
+_PHASE, _DRY_RUN = "status.operationState.phase", "status.operationState.operation.sync.dryRun"
 
 
-def commits(app: Object) -> set[str]:
-    return {*_commits(app, _COMPARED), *_commits(app, _SYNCED)}
+def commits(app: Object) -> list[list[str]]:
+    """Those that the verdict depends on: for each revision, the commits of its sources."""
+    return [_commits(app, _COMPARED), _commits(app, _SYNCED) if _has_failed(app) else []]
 
 
 def judge(app: Object, ours: Set[str], degraded_for: float) -> Pending | Verdict:
@@ -23,26 +25,32 @@ def judge(app: Object, ours: Set[str], degraded_for: float) -> Pending | Verdict
     # `sync.revision` is what was compared. It moves on while the app is still out of sync.
     compared = next((each for each in _commits(app, _COMPARED) if each in ours), None)
     tried = next((each for each in _commits(app, _SYNCED) if each in ours), None)
-    phase = app.get("status.operationState.phase")
-    dry_run = app.get("status.operationState.operation.sync.dryRun")
-    if app.get("operation") or phase in ("Running", "Terminating"):
+    if app.get("operation") or app.get(_PHASE) in ("Running", "Terminating"):
         return watched("syncing", "Argo CD is syncing.")
     # Before anything else: a failed post-sync hook leaves the app Synced.
-    if tried and phase in ("Failed", "Error") and not dry_run:
+    if tried and _has_failed(app):
         cause = one_line(app.get("status.operationState.message"))
-        return failed(
-            "sync_failed", f"The sync failed ({cause}); fix it or revert.", revision=tried
-        )
+        message = f"The sync failed ({cause}); fix it or revert."
+        return failed("sync_failed", message, revision=tried)
     if not compared or not _compared_with_the_spec(app):
-        return _behind(app)
+        message = f"Argo CD has not seen a revision with the commit{_problem(app)}."
+        return watched("not_applied", message)
+    if _is_from_before_the_sync(app):
+        return watched("syncing", "Its status is still that from before the sync.")
     if app.get("status.sync.status") != "Synced":
-        return _nothing_will_sync(app) or watched("out_of_sync", "The commit is not synced yet.")
-    finished, reconciled = map(
-        app.time, ("status.operationState.finishedAt", "status.reconciledAt")
-    )
-    if finished and reconciled and reconciled < finished and not dry_run:
-        return watched("syncing", "Its health is still that from before the sync.")
+        message = f"The commit is not synced yet{_problem(app)}."
+        return _nothing_will_sync(app) or watched("out_of_sync", message)
     return _health(app, compared, degraded_for)
+
+
+def _has_failed(app: Object) -> bool:
+    return app.get(_PHASE) in ("Failed", "Error") and not app.get(_DRY_RUN)
+
+
+def _is_from_before_the_sync(app: Object) -> bool:
+    finished = app.time("status.operationState.finishedAt")
+    reconciled = app.time("status.reconciledAt")
+    return bool(finished and reconciled and reconciled < finished and not app.get(_DRY_RUN))
 
 
 def _health(app: Object, revision: str, degraded_for: float) -> Pending | Verdict:
@@ -61,12 +69,11 @@ def _health(app: Object, revision: str, degraded_for: float) -> Pending | Verdic
     return unhealthy
 
 
-def _behind(app: Object) -> Pending:
-    problems = (
-        each for each in app.get("status.conditions", ()) if "Error" in each.get("type", "")
-    )
-    why = next((f" ({each['type']}: {one_line(each.get('message'))})" for each in problems), "")
-    return watched("not_applied", f"Argo CD has not seen a revision with the commit{why}.")
+def _problem(app: Object) -> str:
+    for each in app.get("status.conditions", ()):
+        if each.get("type", "").endswith("Error"):
+            return f" ({each['type']}: {one_line(each.get('message'))})"
+    return ""
 
 
 def _nothing_will_sync(app: Object) -> Verdict | None:

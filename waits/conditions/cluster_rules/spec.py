@@ -32,7 +32,7 @@ def named(short_names: Mapping[str, str], default: str | None = None) -> Callabl
         spelled, _, name = text.strip().lower().rpartition("/")
         spelled = spelled.partition(".")[0] or default or ""
         for kind, short in short_names.items():
-            if spelled in (kind, f"{kind}s", short):
+            if spelled in (kind, f"{kind}s", *short.split()):
                 return Named(kind, parse_name(name))
         raise ValueError(f"give {' or '.join(f'{kind}/NAME' for kind in short_names)}")
 

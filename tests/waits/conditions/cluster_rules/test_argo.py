@@ -1,0 +1,118 @@
+import pytest
+
+from tests.gitops_objects import CHART, GIT, LATER, argo_status
+from waits.conditions.cluster_rules import argo
+from waits.sources.kubernetes.objects import Object
+
+OLD, OURS, NEWER, HYDRATED = "a" * 40, "b" * 40, "c" * 40, "d" * 40
+MANUAL = {"syncPolicy": {}}
+
+
+def app(status, **spec):
+    return {"spec": {"source": GIT, "syncPolicy": {"automated": {}}, **spec}, "status": status}
+
+
+def with_operation(status, **fields):
+    return status | {"operationState": status["operationState"] | fields}
+
+
+def judge(raw, degraded_for=0):
+    asked = {each for commits in argo.commits(Object(raw)) for each in commits}
+    return argo.judge(Object(raw), asked & {OURS, NEWER}, degraded_for)
+
+
+def outcome(raw, degraded_for=0):
+    line = judge(raw, degraded_for).line("gitops", 0)
+    return line["result"], line.get("reason")
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        (argo_status(OURS), ("ok", None)),
+        (argo_status(NEWER), ("ok", None)),
+        pytest.param(argo_status(OURS, synced=OLD), ("ok", None), id="no manifest changed"),
+        (argo_status(OURS, synced=OLD, phase="Failed"), ("ok", None)),
+        ({}, ("pending", "not_applied")),
+        (argo_status(OLD), ("pending", "not_applied")),
+        (argo_status("HEAD", "Unknown"), ("pending", "not_applied")),
+        (argo_status(OLD, health="Degraded", phase="Failed"), ("pending", "not_applied")),
+        (argo_status(OURS, "OutOfSync", synced=OLD), ("pending", "out_of_sync")),
+        pytest.param(argo_status(OURS, phase="Running"), ("pending", "syncing"), id="retrying"),
+        (argo_status(OURS, phase="Terminating"), ("pending", "syncing")),
+        (with_operation(argo_status(OURS), finishedAt=LATER), ("pending", "syncing")),
+        (argo_status(OURS, health="Progressing"), ("pending", "not_healthy")),
+        (argo_status(OURS, health="Missing"), ("pending", "not_healthy")),
+        (argo_status(OURS, health="Suspended"), ("not_in_time", "suspended")),
+        (argo_status(NEWER, "OutOfSync", phase="Error"), ("failed", "sync_failed")),
+        pytest.param(argo_status(OURS, phase="Failed"), ("failed", "sync_failed"), id="hook"),
+    ],
+)
+def test_each_status_has_its_outcome(status, expected):
+    assert outcome(app(status)) == expected
+
+
+def test_a_sync_that_is_asked_for_outranks_the_last_one():
+    asked = app(argo_status(OURS, "OutOfSync", phase="Failed"), **MANUAL) | {
+        "operation": {"sync": {}}
+    }
+    assert outcome(asked) == ("pending", "syncing")
+
+
+def test_a_dry_run_counts_for_nothing():
+    dry_run = {"operation": {"sync": {"dryRun": True}}, "finishedAt": LATER, "phase": "Failed"}
+    assert outcome(app(with_operation(argo_status(OURS), **dry_run))) == ("ok", None)
+
+
+def test_degraded_fails_once_it_has_lasted():
+    degraded = app(argo_status(OURS, health="Degraded"))
+    assert judge(degraded, degraded_for=1).due == 2
+    assert outcome(degraded, degraded_for=3) == ("failed", "degraded")
+
+
+@pytest.mark.parametrize(
+    ("policy", "pruning", "expected"),
+    [
+        ({}, [False], ("not_in_time", "manual_sync")),
+        ({"automated": {"enabled": False}}, [False], ("not_in_time", "manual_sync")),
+        ({"automated": {}}, [True], ("not_in_time", "prune_required")),
+        ({"automated": {}}, [True, False], ("pending", "out_of_sync")),
+        ({"automated": {"prune": True}}, [True], ("pending", "out_of_sync")),
+    ],
+)
+def test_whether_anything_will_sync_it(policy, pruning, expected):
+    resources = [{"status": "OutOfSync", "requiresPruning": each} for each in pruning]
+    status = argo_status(OURS, "OutOfSync", synced=OLD) | {"resources": resources}
+    assert outcome(app(status, syncPolicy=policy)) == expected
+
+
+def test_a_sync_by_hand_that_has_just_ended_is_not_asked_for_again():
+    status = with_operation(argo_status(OURS, "OutOfSync"), finishedAt=LATER)
+    assert outcome(app(status, **MANUAL)) == ("pending", "syncing")
+
+
+@pytest.mark.parametrize("compared", [OLD, OURS])
+def test_a_comparison_error_is_reported(compared):
+    conditions = [{"type": "ComparisonError", "message": "no such\npath."}]
+    state = judge(app(argo_status(compared, "Unknown") | {"conditions": conditions}, **MANUAL))
+    assert state.message.endswith("(ComparisonError: no such path).")
+
+
+@pytest.mark.parametrize(("path", "result"), [("deploy", "ok"), ("elsewhere", "pending")])
+def test_a_comparison_counts_only_for_the_present_spec(path, result):
+    status = argo_status(OURS)
+    status["sync"]["comparedTo"] = {"source": GIT | {"path": path}}
+    assert outcome(app(status))[0] == result
+
+
+@pytest.mark.parametrize("version", ["18.1.0", "1234567", "1" * 40, f"sha256:{'e' * 64}"])
+def test_only_git_sources_have_commits(version):
+    several = app(argo_status([version, OURS]), sources=[CHART, GIT])
+    assert argo.commits(Object(several)) == [[OURS], []]
+    assert judge(several).fields == {"revision": OURS}
+
+
+def test_a_hydrated_commit_counts_as_its_dry_one():
+    hydrator = {"lastSuccessfulOperation": {"drySHA": OURS, "hydratedSHA": HYDRATED}}
+    verdict = judge(app(argo_status(HYDRATED) | {"sourceHydrator": hydrator}))
+    assert verdict.fields == {"revision": OURS}
