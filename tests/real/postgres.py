@@ -35,7 +35,9 @@ class Postgres:
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         initdb = [self._bin / "initdb", *options.split()]
-        subprocess.run(initdb, cwd=folder, env={}, check=True, **self._user)
+        subprocess.run(
+            initdb, cwd=folder, env={}, stdout=subprocess.DEVNULL, check=True, **self._user
+        )
         self.start()
 
     def start(self):
