@@ -1,0 +1,194 @@
+"""Which commands only look at a state, and which wait would do the looking for them."""
+
+import re
+
+from bot.agents.guard.grammar import Command
+from bot.agents.guard.options import Options
+from bot.agents.guard.requests import GLAB, request_of
+from bot.agents.guard.words import MARK
+
+OTHER = "other"
+"""A state for which pinmerge has no wait of its own, such as a process or a port."""
+
+
+def _names(text: str) -> set[str]:
+    return set(text.split())
+
+
+IDLE = {""} | _names(
+    "echo printf true false : date cd pwd export local set clear test [ [[ let expr seq "
+    "break continue exit return sleep"
+)
+GREPS = _names("grep egrep fgrep rg")
+_GREP = "-e --regexp -f -m --max-count -A -B -C -g -t"
+# Each reader's options that take a value, and how many operands come before its files.
+_READERS = {
+    **dict.fromkeys(GREPS, (_GREP, 1)),
+    **dict.fromkeys(("cat", "less", "more", "tac", "wc", "ls", "du"), ("", 0)),
+    **dict.fromkeys(("tail", "head", "stat"), ("-n -c --lines --bytes", 0)),
+    **dict.fromkeys(("jq", "yq", "awk", "sed"), ("-F -v -e -f", 1)),
+}
+FILTERS = {*_READERS, *_names("sort uniq cut tr tee column python python3 perl node read")}
+
+_CLUSTER = (
+    "-n --namespace --context --kubeconfig -l --selector -o --output -c --container --since "
+    "--tail --timeout --field-selector --sort-by --token --server -s --user --as --cluster "
+    "--template --request-timeout --auth-token --kube-context --revision -N --app-namespace"
+)
+_WAIT_FOR_KIND = {
+    "deployment": _names("deploy deployment sts statefulset ds daemonset"),
+    "pods": _names("po pod all rs replicaset"),
+    "job": _names("job cj cronjob"),
+    "gitops": _names("ks kustomization app application"),
+}
+_GLAB_CI = _names("status get list view trace")
+_PROBES = _names(
+    "pgrep pidof ps lsof ss netstat pg_isready journalctl ping dig nslookup squeue qstat"
+)
+_PROBING_VERBS = _names("status is-active ps logs inspect ping health")
+
+
+class Check:
+    def __init__(self, command: Command, wait: str, *, counted: bool = False) -> None:
+        self.command = command
+        self.wait = wait
+        self.counted = counted
+        """It is a CI, MR or rollout status, so that repeating it is polling too."""
+
+
+def check_of(command: Command) -> Check | None:
+    if not all(each.program in IDLE or each.program in FILTERS for each in consumers(command)):
+        return None  # its output is the input of real work
+    if "--help" in command.words:
+        return None
+    return _on_the_web(command) or _in_gitlab(command) or _in_cluster(command) or _nearby(command)
+
+
+def consumers(command: Command) -> list[Command]:
+    chain = [command]
+    while chain[-1].feeds and len(chain) <= 20:
+        chain.append(chain[-1].feeds)
+    return chain[1:]
+
+
+def cluster_options(command: Command) -> Options:
+    return Options(command.words[1:], _CLUSTER)
+
+
+def cluster_object(options: Options) -> tuple[str, str]:
+    """The kind, in the singular, and the name that kubectl was asked for."""
+    at = 2 if options.operand(0) == "rollout" else 1
+    kind, _, name = options.operand(at).partition("/")
+    return re.sub(r"[,.].*|(?<=\w{3})s\b.*", "", kind.lower()), name or options.operand(at + 1)
+
+
+def reader_options(command: Command) -> Options:
+    return Options(command.words[1:], _READERS[command.program][0])
+
+
+def file_read_by(command: Command) -> str | None:
+    if command.program in ("test", "[", "[["):
+        tests = Options(command.words[1:], "-e -f -s -d -r -S")
+        return tests.value("-e -f -s -d -r -S") or None
+    if command.program not in _READERS or any(
+        each.saves for each in [command, *consumers(command)]
+    ):
+        return None
+    options = reader_options(command)
+    if command.program in ("sed", "yq") and options.has("-i --in-place"):
+        return None
+    has_script = options.has("--regexp") or options.value("-e -f")
+    files = options.operands[0 if has_script else _READERS[command.program][1] :]
+    if command.program in GREPS and options.has("-r -R --recursive"):
+        return None  # a search of the code
+    path = files[-1] if files else command.input_file
+    sampled = ("/proc/", "/sys/", "/dev/", "-", MARK + "<(")
+    return path if path and not path.startswith(sampled) else None
+
+
+def _on_the_web(command: Command) -> Check | None:
+    request = request_of(command)
+    if not request or not request.reads or not request.url:
+        return None
+    resource = request.resource
+    if re.search(r"(^|/)(pipelines|jobs|statuses|bridges)(/[^/]+)?$", resource):
+        return Check(command, "ci", counted=True)
+    if re.fullmatch(r"merge_requests(/[^/]+(/approvals|/approval_state)?)?", resource):
+        return Check(command, "mergeable", counted=True)
+    if request.downloads and not re.search(r"health|ready|status", request.url):
+        return None
+    if resource.endswith("/trace"):
+        return Check(command, "ci")
+    if resource.startswith("merge_requests/"):
+        return Check(command, "mergeable")
+    if "/api/v1/query" in request.url:
+        return Check(command, "metrics")
+    return Check(command, OTHER if command.program == "glab" else "http")
+
+
+def _in_gitlab(command: Command) -> Check | None:
+    if command.program not in ("glab", "gitlab", "git"):
+        return None
+    options = Options(command.words[1:], f"{GLAB} -C")
+    noun, verb = options.operand(0), options.operand(1)
+    if command.program == "git":
+        on_remote = any("origin/" in each for each in options.operands)
+        looks = noun == "ls-remote" or (on_remote and noun in ("log", "rev-parse", "merge-base"))
+        return Check(command, "merged") if looks else None
+    if noun in ("ci", "pipe", "pipeline", "project-pipeline", "project-job") and verb in _GLAB_CI:
+        return Check(command, "ci", counted=verb != "trace")
+    if noun in ("mr", "project-merge-request") and verb in (
+        "view",
+        "show",
+        "list",
+        "get",
+        "approvers",
+    ):
+        return Check(command, "mergeable", counted=True)
+    return None
+
+
+def _in_cluster(command: Command) -> Check | None:
+    if command.program not in ("kubectl", "k", "oc", "flux", "argocd", "helm"):
+        return None
+    options = cluster_options(command)
+    verb, noun = options.operand(0), options.operand(1)
+    if command.program == "flux":
+        return Check(command, "gitops", counted=True) if verb == "get" else None
+    if command.program == "argocd":
+        looks = verb == "app" and noun in ("get", "list", "history")
+        return Check(command, "gitops", counted=True) if looks else None
+    if command.program == "helm":
+        looks = verb in ("status", "list", "ls", "history")
+        return Check(command, "deployment", counted=verb == "status") if looks else None
+    if verb == "logs":
+        return Check(command, "logs")
+    if verb in ("get", "describe") or (verb, noun) == ("rollout", "status"):
+        kind, _ = cluster_object(options)
+        wait = next((wait for wait, kinds in _WAIT_FOR_KIND.items() if kind in kinds), OTHER)
+        # People describe an object to find a fault, and save one to change it.
+        counted = verb == "rollout" or (verb == "get" and wait != OTHER and not command.saves)
+        return Check(command, wait, counted=counted)
+    return None
+
+
+def _nearby(command: Command) -> Check | None:
+    if file_read_by(command):
+        return Check(command, "file")
+    program, words = command.program, command.words[1:4]
+    if program in IDLE or program in FILTERS or program in ("git", "pinmerge"):
+        return None
+    if program == "gh":
+        looks = words[1:2] in (["view"], ["list"], ["checks"], ["status"])
+        return Check(command, OTHER) if looks else None
+    probes = (
+        program in _PROBES
+        or (program == "kill" and "-0" in words)
+        or (program in ("nc", "ncat") and Options(words, "").has("-z"))
+        or (program in ("aws", "gcloud", "az") and any(w.startswith("describe") for w in words))
+        or (program not in _TAKE_PATHS and not _PROBING_VERBS.isdisjoint(words))
+    )
+    return Check(command, OTHER) if probes else None
+
+
+_TAKE_PATHS = _names("mkdir rm rmdir cp mv touch tar zip find chmod chown ln rsync pytest")

@@ -1,0 +1,30 @@
+"""From the JSON that an agent sends before a tool call to the JSON that refuses it."""
+
+import json
+from collections.abc import Mapping
+
+from bot.agents.guard.rules import Turn
+
+LARGEST_INPUT = 1 << 20
+
+
+def answer(payload: bytes, now: float, environ: Mapping[str, str]) -> str | None:
+    call = json.loads(payload.decode("utf-8-sig", "replace"))
+    if call["tool_name"].lower() != "bash":
+        return None
+    turn = Turn(call["tool_input"]["command"])
+    breach = turn.unpinned_merge() or turn.waiting()
+    if not breach and call.get("session_id") and any(c.counted for c in turn.checks.values()):
+        from bot.agents.guard.repeats import remembering
+
+        breach = remembering(turn, repr((call["session_id"], call.get("cwd"))), now, environ)
+    if not breach:
+        return None
+    from bot.agents.guard.wording import refusal
+
+    decision = {
+        "hookEventName": "PreToolUse",
+        "permissionDecision": "deny",
+        "permissionDecisionReason": refusal(breach, turn, environ),
+    }
+    return json.dumps({"hookSpecificOutput": decision})

@@ -1,0 +1,51 @@
+"""The commands that make GitLab merge whatever the head happens to be."""
+
+import re
+
+from bot.agents.guard.grammar import Command
+from bot.agents.guard.options import Options
+from bot.agents.guard.requests import GLAB, request_of
+
+
+def glab_options(command: Command) -> Options:
+    # On `mr merge`, -s is the switch for squashing.
+    valued = GLAB.replace("-s ", "") if {"merge", "accept"} & {*command.words} else GLAB
+    return Options(command.words[1:], f"{valued} --iid --mr-iid --id --project-id --body")
+
+
+def merges_unpinned(command: Command) -> bool:
+    if request := request_of(command):
+        merges = request.method == "PUT" and re.fullmatch(
+            r"merge_requests/[^/]+/merge", request.resource
+        )
+        return bool(merges) and not request.field("sha") and not request.has_unseen_data
+    if command.program not in ("glab", "gitlab"):
+        return False
+    options = glab_options(command)
+    return (
+        options.operand(0) in ("mr", "project-merge-request")
+        and options.operand(1) in ("merge", "accept")
+        and not (options.value("--sha") or options.has("-h --help"))
+    )
+
+
+def quick_action(command: Command) -> str | None:
+    """The line of an MR comment that GitLab would take for its own `/merge`."""
+    fenced = False
+    for line in _comment(command).splitlines():
+        fenced ^= line.startswith("```")
+        if not fenced and line.lower().split()[:1] == ["/merge"] and line.startswith("/"):
+            return line
+    return None
+
+
+def _comment(command: Command) -> str:
+    if request := request_of(command):
+        comments = re.match(r"merge_requests/[^/]+/(notes|discussions)", request.resource)
+        return (request.field("body") or "") if comments and not request.reads else ""
+    if command.program not in ("glab", "gitlab"):
+        return ""
+    options = glab_options(command)
+    if options.operands[:2] in (["mr", "note"], ["mr", "comment"]):
+        return options.value("-m --message") or command.input_text or ""
+    return options.value("--body") if options.operand(0) == "project-merge-request-note" else ""

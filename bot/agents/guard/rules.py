@@ -1,0 +1,120 @@
+"""The rules that one command line can break on its own. `repeats` has the one that needs a past."""
+
+from bot.agents.guard.checks import FILTERS, IDLE, OTHER, Check, check_of, consumers
+from bot.agents.guard.grammar import Block, Command, parse
+from bot.agents.guard.merges import merges_unpinned, quick_action
+from bot.agents.guard.script import unfold
+from bot.agents.guard.words import MARK, Unreadable
+
+SHORT = 200
+SETTLING = 5
+"""A sleep of fewer seconds, before a look at a process or a port, lets a start or a stop settle."""
+
+
+class Breach:
+    def __init__(self, rule: str, check: Check | None = None) -> None:
+        self.rule = rule
+        self.check = check
+
+
+class Turn:
+    """One command line of an agent. What cannot be read has no commands, and so breaks no rule."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        try:
+            self.commands = unfold(text)
+        except (Unreadable, RecursionError):
+            self.commands = []
+        self.checks = {each: check for each in self.commands if (check := check_of(each))}
+        self._fed = {each.feeds for each in self.commands}
+
+    def unpinned_merge(self) -> Breach | None:
+        for command in self.commands:
+            if merges_unpinned(command):
+                return Breach("merge_without_sha", Check(command, "merge"))
+            if quick_action(command):
+                return Breach("merge_comment", Check(command, "request"))
+        return None
+
+    def waiting(self) -> Breach | None:
+        return self._polling_loop() or self._sleep_then_check() or self._empty_turn()
+
+    def does_work(self) -> bool:
+        return not self.commands or any(map(self._works, self.commands))
+
+    def _polling_loop(self) -> Breach | None:
+        loops: dict[Block, list[Command]] = {}
+        for command in self.commands:
+            for block in command.within:
+                if block.kind in ("loop", "watch"):
+                    loops.setdefault(block, []).append(command)
+        for loop, commands in loops.items():
+            if (loop.kind == "watch" or any(map(_sleeps, commands))) and (
+                check := self._polled_in(loop, commands)
+            ):
+                return Breach("watch" if loop.kind == "watch" else "sleep_loop", check)
+        return None
+
+    def _polled_in(self, loop: Block, commands: list[Command]) -> Check | None:
+        if any(each.program == "cd" and each.variables & loop.varying for each in commands):
+            return None
+        # What differs in each round is a walk through a list, paced by the sleep.
+        checks = [self.checks[each] for each in commands if each in self.checks]
+        checks = [each for each in checks if not each.command.variables & loop.varying]
+        works = any(self._works(each) and each.within[-1] is loop for each in commands)
+        if works:  # then a file or a process is looked at for that work, unless it ends the loop
+            checks = [each for each in checks if each.wait not in ("file", OTHER) or _decides(each)]
+        return min(checks, key=lambda each: (each.wait == OTHER, each.wait == "file"), default=None)
+
+    def _sleep_then_check(self) -> Breach | None:
+        sleep = None
+        for command in self.commands:
+            check = self.checks.get(command)
+            if _sleeps(command):
+                sleep = command
+            elif sleep and check and _is_awaited(check, sleep):
+                return Breach("sleep_then_check", check)
+            elif self._works(command):
+                sleep = None
+        return None
+
+    def _empty_turn(self) -> Breach | None:
+        if not self.commands or len(self.text.strip()) > SHORT:
+            return None
+        # As typed, since `sudo -n true` and `x=1; echo $x` do find something out.
+        return Breach("empty_turn") if all(map(_says_nothing, parse(self.text))) else None
+
+    def _works(self, command: Command) -> bool:
+        if command in self.checks or command.words[:2] == ["git", "fetch"]:
+            return False
+        is_filter = command.program in FILTERS and command in self._fed
+        return command.saves or not (command.program in IDLE or is_filter)
+
+
+def _sleeps(command: Command) -> bool:
+    return command.program == "sleep" and (not command.in_background or bool(command.within))
+
+
+def _decides(check: Check) -> bool:
+    return check.command.within[-1].kind == "condition"
+
+
+def _is_awaited(check: Check, sleep: Command) -> bool:
+    command = check.command
+    if command.within[: len(sleep.within)] != sleep.within:
+        return False  # the sleep belongs to a loop or a branch that has ended
+    if any(command.variables & block.varying for block in sleep.within):
+        return False
+    if check.wait == "file":
+        return all(each.words for each in consumers(command))  # TOKEN=$(cat file) is no look
+    seconds = "".join(sleep.words[1:2]).removesuffix("s").partition(".")[0] or "0"
+    return check.wait != OTHER or seconds not in map(str, range(SETTLING))
+
+
+def _says_nothing(command: Command) -> bool:
+    return (
+        command.program in ("echo", "printf", "true", ":")
+        and not (command.redirects or command.assignments)
+        and not any(MARK in word or word.startswith("~") for word in command.words)
+    )

@@ -1,0 +1,1 @@
+"""Counts what waiting costs in agents' transcripts, with the guard's rules."""

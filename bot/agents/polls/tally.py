@@ -1,0 +1,100 @@
+"""The count: commands, the waiting among them, and its longest bursts."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from bot.agents.guard.checks import OTHER
+from bot.agents.guard.repeats import Sightings, third_check
+from bot.agents.guard.rules import Breach, Turn
+from bot.agents.polls.first_words import first_word
+from bot.agents.polls.transcripts import Call
+
+BURSTS_KEPT = 10
+LONGEST_PAUSE = 30 * 60
+SESSIONS_AT_ONCE = 100
+
+
+@dataclass(slots=True)
+class Burst:
+    """Waiting commands of one session with no work between them."""
+
+    file: str
+    line: int
+    start: float | None
+    end: float | None
+    commands: int = 0
+    waits: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.start is None or self.end is None else max(self.end - self.start, 0)
+
+
+@dataclass(slots=True)
+class _Session:
+    seen: Sightings = field(default_factory=list)
+    burst: Burst | None = None
+    last_looked_at: str | None = None
+
+
+@dataclass(slots=True)
+class Tally:
+    files: int = 0
+    unpinned_merges: int = 0
+    first_words: Counter[str] = field(default_factory=Counter)
+    waiting_first_words: Counter[str] = field(default_factory=Counter)
+    rules: Counter[str] = field(default_factory=Counter)
+    waits: Counter[str | None] = field(default_factory=Counter)
+    bursts: list[Burst] = field(default_factory=list)
+
+    def add(self, file: str, calls: Iterable[Call]) -> None:
+        self.files += 1
+        sessions: dict[int, _Session] = {}
+        for call in calls:
+            session = sessions.pop(call.session, _Session())
+            sessions[call.session] = session  # the most recent one comes last
+            self._count(file, call, session)
+            if len(sessions) > SESSIONS_AT_ONCE:
+                self._end_burst(sessions.pop(next(iter(sessions))))
+        for session in sessions.values():
+            self._end_burst(session)
+
+    def _count(self, file: str, call: Call, session: _Session) -> None:
+        turn, word = Turn(call.command), first_word(call.command)
+        self.first_words[word] += 1
+        self.unpinned_merges += bool(turn.unpinned_merge())
+        breach = turn.waiting() or _repeated(turn, call, session)
+        if _pause(session.burst, call) > LONGEST_PAUSE or (not breach and turn.does_work()):
+            self._end_burst(session)
+        check = (breach and breach.check) or next(iter(turn.checks.values()), None)
+        if check and (breach or check.wait != "file"):  # a plain `cat` is reading, not waiting
+            session.last_looked_at = None if check.wait == OTHER else check.wait
+        if not breach:
+            return
+        self.waiting_first_words[word] += 1
+        self.rules[breach.rule] += 1
+        # An empty turn does not say what it waits for; the look before it does.
+        wait = session.last_looked_at
+        self.waits[wait] += 1
+        burst = session.burst = session.burst or Burst(file, call.line, call.at, call.at)
+        burst.commands += 1
+        burst.end = call.at or burst.end
+        burst.waits.update([wait] if wait else [])
+
+    def _end_burst(self, session: _Session) -> None:
+        if session.burst:
+            self.bursts.append(session.burst)
+            self.bursts.sort(key=lambda each: (-each.commands, -(each.seconds or 0)))
+            del self.bursts[BURSTS_KEPT:]
+        session.burst = session.last_looked_at = None
+
+
+def _repeated(turn: Turn, call: Call, session: _Session) -> Breach | None:
+    if call.at is None or not turn.checks:
+        return None
+    return third_check(turn, str(call.folder), call.at, session.seen, refuses=False)
+
+
+def _pause(burst: Burst | None, call: Call) -> float:
+    return call.at - burst.end if burst and burst.end and call.at else 0

@@ -1,0 +1,68 @@
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from bot.agents.guard.rules import SHORT, Turn
+from bot.agents.guard.script import LONGEST
+
+LABELLED = [
+    (label, command)
+    for path in sorted(Path(__file__).with_name("labelled").glob("*.toml"))
+    for label, commands in tomllib.loads(path.read_text()).items()
+    for command in commands
+]
+
+
+def rule_broken_by(command):
+    turn = Turn(command)
+    breach = turn.unpinned_merge() or turn.waiting()
+    return breach.rule if breach else "ordinary"
+
+
+def test_there_are_enough_labelled_commands_and_half_are_ordinary():
+    ordinary = sum(label == "ordinary" for label, _ in LABELLED)
+
+    assert len(set(LABELLED)) >= 150
+    assert ordinary / len(LABELLED) == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize(("label", "command"), LABELLED)
+def test_a_labelled_command_gets_its_label(label, command):
+    assert Turn(command).commands, "passing for want of parsing would prove nothing"
+    assert rule_broken_by(command) == label
+
+
+def test_windows_line_ends_and_inner_shells_change_no_label():
+    for label, command in LABELLED:
+        assert rule_broken_by(f"\ufeff  {command}\n".replace("\n", "\r\n")) == label
+        if label != "empty_turn":
+            assert rule_broken_by(f"timeout 9 bash -c {shlex.quote(command)}") == label
+
+
+def test_any_labelled_command_passes_as_mere_text():
+    for _, command in LABELLED:
+        assert rule_broken_by(f"git commit -m {shlex.quote(command)}") == "ordinary"
+        assert rule_broken_by(f"cat > notes <<'END'\n{command}\nEND") == "ordinary"
+
+
+def test_a_long_echo_is_output_and_no_empty_turn():
+    assert rule_broken_by("echo " + "a" * (SHORT - 5)) == "empty_turn"
+    assert rule_broken_by("echo " + "a" * SHORT) == "ordinary"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "echo 'unclosed",
+        "done",
+        "#" + "x" * LONGEST,
+        "$(" * 2000 + ")" * 2000,
+        "a=xx; " + "a=$a$a; " * 60,
+        "f0() { :; }; " + "".join(f"f{n + 1}() {{ f{n}; f{n}; }}; " for n in range(60)) + "f60",
+    ],
+    ids=["quote", "keyword", "length", "depth", "doubling variable", "doubling function"],
+)
+def test_what_cannot_be_read_passes(rest):
+    assert rule_broken_by(f"sleep 9; glab ci status; {rest}") == "ordinary"

@@ -1,0 +1,135 @@
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from bot.agents.guard.rules import Turn
+from bot.agents.guard.wording import refusal
+from bot.cli.arguments import parser_for
+from bot.cli.verdicts import read_errand
+from bot.gate.spec import Merge
+from waits.conditions import spec_of
+
+HEAD = '"$(git rev-parse HEAD)"'
+API = "https://gitlab.example.com/api/v4/projects"
+# fmt: off
+LOOKS = {
+    "glab ci status": f"ci --sha {HEAD}",
+    "glab ci status -b main": 'ci --sha "$(git rev-parse origin/main)"',
+    "glab ci get -R shop/api -p 991": "ci --project shop/api --pipeline 991",
+    "glab ci trace 55": "ci --job 55",
+    "glab api projects/:id/pipelines/$ID/jobs": 'ci --pipeline "${ID}"',
+    f"curl {API}/shop%2Fapi/merge_requests/12/pipelines": "ci 'shop/api!12'",
+    f"curl '{API}/7/pipelines?sha=4f2a9c1'": "ci --project 7 --sha 4f2a9c1",
+    f"P={API}/7; curl $P/jobs/55": "ci --project 7 --job 55",
+    "glab mr view 12 -R shop/api": "mergeable 'shop/api!12'",
+    "glab mr view 12 | grep merged": "merged 12 --sha REVIEWED_SHA",
+    "glab mr view 12 -F json | jq .head_pipeline.status": "ci 12",
+    "kubectl -n shop rollout status deployment/web": "deployment web -n shop",
+    "kubectl get sts db --context=prod": "deployment statefulset/db --context prod",
+    "kubectl get daemonsets.apps agent": "deployment daemonset/agent",
+    "kubectl get cronjob/report": "job cronjob/report",
+    "kubectl get pods -l 'app in (a, b)'": "pods -l 'app in (a, b)' --for 10s",
+    "kubectl logs pod/web-0 -c app | grep -i up": "logs web-0 --match '(?i)up' -c app",
+    "flux get ks apps": f"gitops kustomization/apps --commit {HEAD} --repo . -n flux-system",
+    "argocd app get shop": f"gitops application/shop --commit {HEAD} --repo . -n argocd",
+    "tail -n 5 'my app.log'": "file 'my app.log' --match REGEX",
+    "cat ~/a.log | grep \"it's up\"": "file ~/a.log --match 'it'\\''s up'",
+    r"grep 'done (ok)\|failed' $OUT/a.log": r"""file "${OUT}"/a.log --match 'done \(ok\)|failed'""",
+    "grep -F -e '-> 1.0' a.log": r"file a.log '--match=-> 1\.0'",
+    "grep -P 'a(?=b)' a.log": "file a.log --match REGEX",
+    "test -f done.flag": "file done.flag --match '^'",
+    "curl -m 5 localhost:8080/health | grep UP": "http http://localhost:8080/health --contains UP",
+    "curl 'https://shop.example/up?deep=1'": "http 'https://shop.example/up?deep=1'",
+    "curl 'http://prom:9090/api/v1/query?query=up%3D%3D1'":
+        "metrics up==1 --for 1m --prometheus http://prom:9090",
+}
+MERGES = {
+    "glab mr merge": "merge MR --sha REVIEWED_SHA",
+    "glab mr merge -s -d 12 -R shop/api":
+        "merge 'shop/api!12' --sha REVIEWED_SHA --squash --remove-source-branch",
+    "glab mr merge https://git.example/a/b/-/merge_requests/3":
+        "merge https://git.example/a/b/-/merge_requests/3 --sha REVIEWED_SHA",
+    f"curl -X PUT {API}/7/merge_requests/12/merge -d squash=true":
+        "merge 12 --project 7 --sha REVIEWED_SHA --squash",
+    "glab mr note 12 -m '/merge 4f2a9c1'": "request 12 --sha 4f2a9c1",
+    f"glab mr note 12 -m '/merge {'4f' * 20}'": f"request 12 --sha {'4f' * 20}",
+    'glab mr note $N -m "/merge $SHA"': 'request "${N}" --sha "${SHA}"',
+}
+# fmt: on
+SUGGESTIONS = {f"sleep 9; {look}": f"wait {wait}" for look, wait in LOOKS.items()} | MERGES
+
+
+def reason_for(command, **environ):
+    turn = Turn(command)
+    return refusal(turn.unpinned_merge() or turn.waiting(), turn, environ)
+
+
+def suggested_for(command):
+    return re.search(r"Run instead:\n  pinmerge (.*)", reason_for(command))[1]
+
+
+@pytest.mark.parametrize(("command", "suggestion"), SUGGESTIONS.items())
+def test_the_suggestion_is_filled_in_from_the_refused_command(command, suggestion):
+    assert suggested_for(command) == suggestion
+
+
+def test_a_refusal_gives_the_rule_the_reason_the_command_and_its_blanks():
+    assert reason_for("glab mr merge 12").splitlines() == [
+        "Refused by pinmerge guard (merge_without_sha): no merge without a SHA. GitLab would merge "
+        "whatever the head is by then, also a commit that was pushed after the review.",
+        "Run instead:",
+        "  pinmerge merge 12 --sha REVIEWED_SHA",
+        "Fill in REVIEWED_SHA first.",
+    ]
+
+
+def test_every_suggestion_is_accepted_by_the_command_that_it_names():
+    refused = [
+        command
+        for path in Path(__file__).with_name("labelled").glob("*.toml")
+        for label, commands in tomllib.loads(path.read_text()).items()
+        for command in commands
+        if label != "ordinary"
+    ]
+    for command in [*refused, *SUGGESTIONS]:
+        line = re.sub(r'REVIEWED_SHA|"\$\(git .*?\)"', "4f2a9c1", suggested_for(command))
+        line = re.sub(
+            r'\bURL\b|(?<=http )"\$\{\w+\}"|(?<=prometheus )"\$\{\w+\}"', "http://a", line
+        )
+        line = re.sub(r'\bMR\b|"\$\{\w+\}"', "1234567", line).replace("NAME", "web")
+        name, *arguments = shlex.split(line)
+        if name == "wait":
+            spec = spec_of(arguments.pop(0))
+        elif name == "merge":
+            spec = Merge
+        else:
+            continue
+        values, _, _ = read_errand(parser_for(name, spec), arguments)
+        assert isinstance(spec.load(values), spec)  # parsed only: running one would reach out
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        f"curl -H 'PRIVATE-TOKEN: hunter2hunter2' {API}/7/pipelines/9",
+        f"curl -X PUT '{API}/7/merge_requests/1/merge?private_token=hunter2hunter2'",
+        "curl -u me:hunter2 --oauth2-bearer hunter2 https://shop.example/up",
+        "curl https://me:hunter2@shop.example/up",
+        "curl me:hunter2@shop.example/up",
+        "curl 'https://shop.example/up?t=hunter2&key=hunter#hunter2'",
+        "API_KEY=hunter2; curl https://shop.example/$API_KEY/up",
+        "curl https://shop.example/hooks/hunter2Ab3dEf6hIj9kLm2nOp",
+        "curl https://shop.example/$(echo hunter2)",
+        "curl https://shop.example/${A:-hunter2}",
+        "kubectl --token hunter2 get deploy web",
+        "kubectl get deploy --password hunter2",
+        "argocd app get --auth-token hunter2 shop",
+        "grep glpat-hunter2 a.log",
+        "grep hunter-from-environ a.log",
+    ],
+)
+def test_no_refusal_repeats_a_secret(look):
+    assert "hunter" not in reason_for(f"sleep 9; {look}", GITLAB_TOKEN="hunter-from-environ")
