@@ -18,11 +18,15 @@ from waits.sources.gitlab.models import MergeRequest
 from waits.sources.gitlab.refs import Ref
 
 MOST_REFUSALS = 5
+MOST_READINGS = 3
+"""In a row, for one whose answers arrive together. A GitLab that is always slow still merges."""
 UNCHECKED_PATIENCE = 5.0
 """Seconds of `unchecked` after which the call is sent anyway: it makes GitLab check inline."""
 FORCE_INTERVAL = 30.0
 DOUBT = 2.0
 """Seconds after an unclear call until an MR that still reads `opened` is believed."""
+LANDING = OVERTIME - 5
+"""Seconds for which an unclear call may still land, and so holds back any verdict but ok."""
 
 _QUEUED = Pending("queued", "Another MR is being merged into the target.", pace=Pace.WATCHED)
 _IN_DOUBT = Pending("merge_in_doubt", "GitLab's answer to the merge call was unclear.")
@@ -59,6 +63,7 @@ class Gate:
         self._asked_at = asked_at or wait.now()
         self._reader = Reader(gitlab, ref, terms, self._overseer)
         self._doubt_until = wait.time() + DOUBT if in_doubt else None
+        self._may_land_until = wait.time() + LANDING if in_doubt else -math.inf
         self._refusals = 0
         self._force_at = math.inf
         self._forced_at = -math.inf
@@ -79,6 +84,7 @@ class Gate:
     async def conclude(self, verdict: Verdict) -> Verdict:
         """End with `verdict`, unless a call whose answer was unclear has merged after all."""
         if self._doubt_until is not None and not verdict.ok:
+            self._doubt_until = max(self._doubt_until, self._may_land_until)
             head = await self._see_through()
             if head is None:
                 verdict = _UNKNOWN
@@ -101,8 +107,12 @@ class Gate:
             obstacle = self._judge(glance)
             if isinstance(obstacle, Pending):
                 return glance, obstacle
-        reading = await self._reader.read()
-        return reading, self._judge(reading)
+        # While one read straggles, a cancel or a red pipeline goes unseen by the others.
+        for _ in range(MOST_READINGS):
+            reading = await self._reader.read()
+            if (obstacle := self._judge(reading)) or not self._reader.straggled:
+                break
+        return reading, obstacle
 
     def _judge(self, reading: Reading) -> Pending | Verdict | None:
         wait, now = self._wait, self._wait.now()
@@ -152,6 +162,8 @@ class Gate:
             self._lane.release()
         if isinstance(reply, MergeRequest):
             return await self._merged(reply)
+        if isinstance(reply, Unclear):
+            self._may_land_until = read_at + LANDING
         if isinstance(reply, Unclear) or reply.claims_success:
             self._doubt_until = wait.time() + DOUBT
         return await self._after_call(reply)
@@ -181,8 +193,9 @@ class Gate:
 
         def settled(head: Head) -> Head | Pending:
             doubt = (self._doubt_until or -math.inf) - self._wait.time()
-            if head.mr.state == "locked" or (head.mr.state == "opened" and doubt > 0):
-                return _IN_DOUBT
+            landing = self._may_land_until - self._wait.time()
+            if head.mr.state == "locked" or (head.mr.state != "merged" and doubt > 0):
+                return replace(_IN_DOUBT, due=landing if landing > 0 else None)
             return head
 
         self._wait.routine = False

@@ -1,7 +1,9 @@
 """What the gate reads: everything before it acts, and as little as it can while it waits."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from bot.gate.judge import Reading, Terms
 from bot.gate.overseer import Overseer
@@ -16,6 +18,8 @@ from waits.sources.gitlab.models import Pipeline, Project
 from waits.sources.gitlab.refs import Ref
 from waits.sources.http import Refused
 
+T = TypeVar("T")
+
 FRESH = 1.0
 """Seconds that may pass between reading the MR and the merge call."""
 
@@ -28,6 +32,8 @@ class Reader:
     def __init__(self, gitlab: GitLab, ref: Ref, terms: Terms, overseer: Overseer) -> None:
         self.heads = HeadReader(gitlab, ref, terms.sha)
         self.target = terms.target
+        self.straggled = False
+        """Whether part of the last reading was no longer fresh when the rest came."""
         self._gitlab = gitlab
         self._ref = ref
         self._terms = terms
@@ -42,9 +48,19 @@ class Reader:
     async def read(self) -> Reading:
         """Everything that a verdict or a merge call rests on, in one round trip as a rule."""
         self._last = None
+        answered: list[float] = []
+
+        async def timed(read: Callable[[], Awaitable[T]]) -> T:
+            answer = await read()
+            answered.append(self._time())
+            return answer
+
         async with self._gitlab.api.budget.reserve(_USUAL_CALLS, self._ref.project):
             head, project, pipelines, review = await together(
-                self._read_head(), self._read_project(), self._pipelines(), self._overseer.read()
+                timed(self._read_head),
+                self._read_project(),
+                timed(self._pipelines),
+                timed(self._overseer.read),
             )
             checks = await self._read_checks(head, project, pipelines)
             # The call cannot pin the target, so the MR must not go stale behind a slower read.
@@ -53,6 +69,7 @@ class Reader:
         target, pace = self.target or head.mr.target_branch, self._gitlab.pace(project.id)
         self._last = Reading(head, target, project, checks, review(head, project), pace)
         self._read_at = self._time()
+        self.straggled = self._read_at - min(answered) > FRESH
         return self._last
 
     async def glance(self) -> Reading | None:
