@@ -36,13 +36,13 @@ def existing_database(*, upgrade: bool = True) -> Iterator[Connection]:
         reject(f"The database does not work ({cause_of(failure)}).", "bad_settings")
 
 
-def find_project(db: Connection, name: str) -> KnownProject:
+def find_projects(db: Connection, name: str) -> list[KnownProject]:
+    """At least one. A project that was deleted and made again has one path and two ids."""
     known = projects.known(db)
     try:
         name = name.strip() if name.strip().isdecimal() else project_path(name)
     except ValueError as problem:
         reject(f"{problem}.")
-    for project in known:
-        if name in (project.path, str(project.id)):
-            return project
+    if found := [project for project in known if name in (project.path, str(project.id))]:
+        return found
     reject(unknown("project", name, (project.path for project in known)), "unknown_project")

@@ -1,11 +1,12 @@
 import json
+import sys
 from collections.abc import Iterator
 from datetime import timedelta
 
 from sqlalchemy import ColumnElement, Connection
 
 from bot.cli.arguments import Parser
-from bot.cli.database import existing_database, find_project
+from bot.cli.database import existing_database, find_projects
 from bot.cli.failures import explains_failures
 from bot.cli.terminal import printable
 from bot.store import audit
@@ -36,14 +37,15 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--project", metavar="P", help="only this project")
     parser.add_option(_SINCE)
     given = parser.read(arguments)
-    since = given.since and utc_now() - timedelta(seconds=_SINCE.read(given.since))
+    since = None if given.since is None else utc_now() - timedelta(seconds=_SINCE.read(given.since))
     with existing_database() as db:
         with db.begin():
-            project = given.project and find_project(db, given.project).path
+            project = None if given.project is None else find_projects(db, given.project)[0].path
         if not given.json:
             print(_ROW.format("ID", "ASKED", "MR", "BY", "SHA", "RESULT", "LANDED"))
         for record in _all(db, audit.matching(project, since)):
             print(json.dumps(record) if given.json else "\n".join(map(printable, _rows(record))))
+    sys.stdout.flush()  # at exit, a closed pipe could no longer be handled
     return 0
 
 
@@ -74,9 +76,11 @@ def _rows(record: audit.Record) -> Iterator[str]:
     for change in record["history"]:
         yield f"       {change['at']}  {_state(change)}  {change['message'] or ''}".rstrip()
     grounds = {
+        "asked for": [f"{record['sha']} into {record['target']}"] if record["sha"] else [],
         "pipelines": [f"{each['pipeline']} {each['status']}" for each in record["pipelines"]],
         "approvers": record["approvers"],
         "policy": [f"{key}={json.dumps(value)}" for key, value in (record["policy"] or {}).items()],
+        "landed": [record["merge_commit"]] if record["merge_commit"] else [],
     }
     yield from (f"       {name}: {', '.join(items)}" for name, items in grounds.items() if items)
 

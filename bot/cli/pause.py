@@ -1,5 +1,5 @@
 from bot.cli.arguments import Parser
-from bot.cli.database import existing_database, find_project
+from bot.cli.database import existing_database, find_projects
 from bot.cli.failures import explains_failures
 from bot.store import projects
 
@@ -19,7 +19,8 @@ def set_paused(parser: Parser, arguments: list[str], *, paused: bool) -> int:
     parser.add_argument("project", metavar="PROJECT", help="its path or id")
     name = parser.read(arguments).project
     with existing_database() as db, db.begin():
-        project = find_project(db, name)
-        projects.amend(db, project.id, paused=paused)
-    print(f"{project.path} is {'paused' if paused else 'not paused'}.")
+        found = find_projects(db, name)
+        for project in found:
+            projects.amend(db, project.id, paused=paused)
+    print(f"{found[0].path} is {'paused' if paused else 'not paused'}.")
     return 0

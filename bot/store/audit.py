@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, select
 
 from bot.store.requests import Request
-from bot.store.tables import events, requests
+from bot.store.tables import events, projects, requests
 from waits.core.times import iso
 
 Record = dict[str, Any]
@@ -28,7 +28,10 @@ def records(
 
 
 def matching(project: str | None, since: datetime | None) -> list[ColumnElement[bool]]:
-    conditions = [requests.c.project == project] if project else []
+    # By id too, since a request keeps the path that its project had at the time.
+    ids = select(projects.c.id).where(projects.c.path == project)
+    of_project = (requests.c.project == project) | requests.c.project_id.in_(ids)
+    conditions = [of_project] if project else []
     return conditions + ([requests.c.changed_at >= since] if since else [])
 
 
