@@ -26,7 +26,7 @@ class Named:
 
 
 def named(short_names: Mapping[str, str], default: str | None = None) -> Callable[[str], Named]:
-    """Reads `kind/name`, with a kind in any of kubectl's spellings."""
+    """Reads `kind/name` in any of kubectl's spellings. Spaces part a kind's short names."""
 
     def parse(text: str) -> Named:
         spelled, _, name = text.strip().lower().rpartition("/")

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from base64 import b64encode
 
+import httpx
 import pytest
 
 from waits.core.verdict import NotYet, Stop
@@ -53,6 +54,23 @@ async def login(user, again=False):
 async def test_each_kind_of_user(own_home, user, header):
     (own_home / "token").write_bytes(b"\xef\xbb\xbfsaved\r\n")
     assert (await login(user)).client.headers.get("Authorization") == header
+
+
+async def test_the_kubeconfigs_proxy_is_used():
+    asked = []
+
+    async def refuse(reader, writer):
+        asked.append(await reader.readline())
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        address = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        cluster = {**CLUSTER, "server": f"https://{address}", "proxy-url": f"http://{address}"}
+        async with (await sign_in(Context(cluster, {}, "default"), again=False)).client as client:
+            with pytest.raises(httpx.TransportError):
+                await client.get("version")
+
+    assert asked == [f"CONNECT {address} HTTP/1.1\r\n".encode()]
 
 
 async def test_impersonation():
