@@ -3,7 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -18,8 +18,11 @@ from pydantic import (
 )
 
 from bot.gate.policy import Duration, Policy
-from waits.core.spec import reject
+from bot.plans.plan import Plan, check_step, parse_plan_name
+from waits.core.spec import reject, unknown
 from waits.core.times import DAY, LONGEST_WAIT, MINUTE, parse_duration
+from waits.core.verdict import Stop, Verdict, invalid
+from waits.sources.http import origin, parse_url
 
 LARGEST_FILE = 1024 * 1024
 
@@ -37,6 +40,40 @@ def _retention(value: object) -> float:
     return seconds
 
 
+def _origin(text: str) -> str:
+    url = parse_url(text)
+    if "://" not in text or url.raw_path != b"/" or url.userinfo:
+        raise ValueError(
+            "an origin is a scheme, a host and perhaps a port, as in https://shop.test"
+        )
+    return origin(url)
+
+
+def _root(path: Path) -> Path:
+    if not path.expanduser().is_absolute():
+        raise ValueError("it has to be an absolute path")
+    return path.expanduser().resolve()
+
+
+def _step(step: dict[str, Any]) -> dict[str, Any]:
+    try:
+        check_step(step)
+    except Stop as stop:
+        raise ValueError(stop.verdict.message) from None
+    return step
+
+
+Steps = Annotated[tuple[Annotated[dict[str, Any], AfterValidator(_step)], ...], Field(min_length=1)]
+
+
+class ApiLimits(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    http_allow: tuple[Annotated[str, AfterValidator(_origin)], ...] = ()
+    file_roots: tuple[Annotated[Path, AfterValidator(_root)], ...] = ()
+    max_waits: Annotated[int, Field(gt=0, strict=True)] = 20_000
+
+
 class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -46,6 +83,8 @@ class Config(BaseModel):
     retention: Annotated[float, BeforeValidator(_retention)] = 90 * DAY
     policy: Policy = Policy()
     project: dict[str, Policy] = {}
+    api: ApiLimits = ApiLimits()
+    plans: dict[Annotated[str, AfterValidator(parse_plan_name)], Steps] = {}
 
     @field_validator("project")
     @classmethod
@@ -69,6 +108,15 @@ class Config(BaseModel):
         if not (own := self.project.get(path)):
             return self.policy
         return self.policy.model_copy(update={k: getattr(own, k) for k in own.model_fields_set})
+
+    def lacks_plan(self, name: str) -> Verdict | None:
+        known = name in self.plans
+        return None if known else invalid("unknown_plan", unknown("plan", name, self.plans))
+
+    def plan(self, name: str) -> Plan:
+        if refusal := self.lacks_plan(name):
+            raise Stop(refusal)
+        return Plan(name, self.plans[name])
 
 
 def load_config(path: str | None) -> Config:

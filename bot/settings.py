@@ -10,6 +10,7 @@ class Settings(BaseSettings):
     webhook_secret: SecretStr = SecretStr("")
     webhook_signing_token: SecretStr = SecretStr("")
     database_url: SecretStr = SecretStr("sqlite:///pinmerge.db")
+    api_token: SecretStr = SecretStr("")
     config: str | None = None
 
     @field_validator("*", mode="before")

@@ -14,6 +14,8 @@ import httpx
 import looptime
 from pydantic import SecretStr
 
+from bot.agents.request import Request
+from bot.catalog import wait_spec
 from bot.config import Config
 from bot.gate.spec import Merge
 from bot.keeper.keeper import Keeper
@@ -22,7 +24,6 @@ from bot.settings import Settings
 from bot.store.database import open_engine
 from bot.store.migrations import migrate
 from bot.store.store import Store
-from waits.conditions import spec_of
 from waits.core.engine import Wait
 from waits.core.spec import Sources
 from waits.core.verdict import Stop
@@ -33,6 +34,7 @@ from waits.sources.gitlab.client import GitLab
 
 START = datetime(2026, 3, 2, 9, tzinfo=UTC)  # a Monday
 SECRET = "the-webhook-secret"
+API_TOKEN = "the-api-token"
 PINMERGE = str(Path(sys.executable).with_name("pinmerge"))
 
 
@@ -111,8 +113,12 @@ class Caller:
     async def merge(self, mr, **values):
         return await self._run("merge", Merge, {"target": mr.url, "sha": mr.head, **values})
 
+    async def request(self, mr, **values):
+        sha = None if values.get("cancel") else mr.head
+        return await self._run("merge", Request, {"target": mr.url, "sha": sha, **values})
+
     async def wait(self, condition, **values):
-        return await self._run(condition, spec_of(condition), values)
+        return await self._run(condition, wait_spec(condition), values)
 
     async def reaches(self, reason, timeout=30):
         """Return once a wait that runs in another task is in this state."""
@@ -154,8 +160,14 @@ class Bot(httpx.AsyncBaseTransport):
         self.database_url = database_url
         self.config = Config()
         self.settings = Settings.model_construct(webhook_secret=SecretStr(SECRET))
+        self.environ = {}
         self.keeper = None
         self.http = httpx.AsyncClient(transport=self, base_url="http://bot.test")
+        self.api = httpx.AsyncClient(
+            transport=self,
+            base_url="http://bot.test/v1/",
+            headers={"Authorization": f"Bearer {API_TOKEN}"},
+        )
         self.hook = self.hook_up(gitlab.project)
         gitlab.hook_transport = self
 
@@ -166,7 +178,10 @@ class Bot(httpx.AsyncBaseTransport):
         self.store = Store(open_engine(self.database_url), NoThread())
         await self.store.run(migrate)
         self.client = client_of(self.gitlab, "pinmerge", Budget(self.config.requests_per_minute))
-        keeper = Keeper(self.client, self.store, self.config, self.gitlab.now)
+        self.sources = Sources(self.environ)
+        self.sources.shared(GitLab, lambda: self.client)
+        token = self.settings.api_token.get_secret_value()
+        keeper = Keeper(self.sources, self.store, self.config, token, self.gitlab.now)
         self.app = httpx.ASGITransport(create_app(keeper, self.settings))
         await keeper.start()
         await keeper.take_charge(self.store)
@@ -178,10 +193,14 @@ class Bot(httpx.AsyncBaseTransport):
             await keeper.step_down(drain=drain)
             await keeper.aclose()
             await self.store.aclose()
-            await self.client.aclose()
+            await self.sources.aclose()
 
     async def kill(self):
         await self.stop(drain=False)
+
+    async def open_api(self):
+        self.settings = self.settings.model_copy(update={"api_token": SecretStr(API_TOKEN)})
+        await self.restart()
 
     async def restart(self):
         await self.kill()

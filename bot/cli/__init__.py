@@ -6,6 +6,7 @@ from importlib import import_module
 
 COMMANDS = {
     "merge": "merge exactly the reviewed commit, with your own token",
+    "request": "ask the bot to merge it, and wait for the verdict",
     "wait": "block until something is true, and print one JSON line",
     "serve": "run the bot that merges on a comment",
     "setup": "create or update the bot's webhook in projects",
@@ -13,13 +14,14 @@ COMMANDS = {
     "log": "show who asked for which commit, and what came of it",
     "pause": "stop the bot from merging in a project",
     "resume": "let it merge again",
+    "mcp": "offer the waits, merge and request as MCP tools",
     "guard": "an agent's hook that refuses polling and unpinned merges",
     "polls": "count what waiting costs in agents' transcripts",
     "demo": "watch the bot at work on a bundled fake GitLab",
 }
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
-_END_IN_A_VERDICT = ("merge", "wait")
+_END_IN_A_VERDICT = ("merge", "request", "wait")
 
 
 def main() -> int:

@@ -2,18 +2,19 @@ import inspect
 import os
 import textwrap
 
+from bot.catalog import WAITS, wait_spec
 from bot.cli.arguments import parser_for
 from bot.cli.verdicts import Errand, conclude, read_errand
-from waits.conditions import CONDITIONS, spec_of
 from waits.core.secrets import redact
 from waits.core.spec import Option, reject
 
 _INTRODUCTION = """\
-usage: pinmerge wait CONDITION ... [--timeout D] [--quiet]
+usage: pinmerge wait CONDITION ... [--timeout D] [--quiet] [--server URL]
 
 Blocks until the condition is true, cannot become true, or the timeout (10m) passes. Prints one
 JSON line on stdout, with `result`, and with `reason` and `message` unless the result is ok.
 D is a duration such as 90, 1.5s, 10m or 1h30m. Each condition has a --help of its own.
+With --server or PINMERGE_SERVER, the bot runs the wait, and PINMERGE_API_TOKEN is all you need.
 
 exit codes:
   0    ok
@@ -27,22 +28,28 @@ exit codes:
 def main(arguments: list[str]) -> int:
     word = arguments[0] if arguments else ""
     if word in ("-h", "--help"):
-        print(_INTRODUCTION, *map(_describe, CONDITIONS), sep="\n")
+        print(_INTRODUCTION, *map(_describe, WAITS), sep="\n")
         return 0
     condition = redact(word, os.environ) if word and not word.startswith("-") else None
 
     def prepare() -> Errand:
         if condition is None:
-            reject(f"Name a condition first: {', '.join(CONDITIONS)}.")
-        spec = spec_of(condition.lower())
-        values, timeout, quiet = read_errand(parser_for(f"wait {condition}", spec), arguments[1:])
-        return Errand(spec.load(values).run, timeout, quiet)
+            reject(f"Name a condition first: {', '.join(WAITS)}.")
+        from bot.agents.remote import here_or_there
+
+        spec = wait_spec(condition.lower())
+        parser = parser_for(f"wait {condition}", spec)
+        parser.add_argument("--server", metavar="URL", help="have the bot run it")
+        values, timeout, quiet = read_errand(parser, arguments[1:])
+        server = values.pop("server")
+        wait = here_or_there(condition.lower(), spec, values, server, os.environ)
+        return Errand(wait.run, timeout, quiet)
 
     conclude(condition, prepare)
 
 
 def _describe(condition: str) -> str:
-    spec = spec_of(condition)
+    spec = wait_spec(condition)
     options = sorted(spec.options(), key=lambda each: (each.name != "target", not each.required))
     synopsis = " ".join([condition, *map(_synopsis, options)])
     about = " ".join(inspect.cleandoc(spec.__doc__ or "").split())

@@ -6,6 +6,7 @@ from functools import cache
 
 from markdown_it import MarkdownIt
 
+from bot.plans.plan import parse_plan_name
 from waits.core.spec import parse_sha
 from waits.core.times import parse_duration
 from waits.core.verdict import Verdict, invalid
@@ -29,11 +30,22 @@ class Merge:
     timeout: float | None = None
     wait_for_people: bool = False
     squash: bool = False
+    then: str | None = None
+
+    def comment(self) -> str:
+        options = (
+            f"timeout={self.timeout:.15g}s" if self.timeout else "",
+            "wait-for-people" if self.wait_for_people else "",
+            "squash" if self.squash else "",
+            f"then={self.then}" if self.then else "",
+        )
+        return f"`/merge {' '.join(filter(None, (self.sha, *options)))}`"
 
 
 @dataclass(frozen=True, slots=True)
 class Cancel:
-    pass
+    def comment(self) -> str:
+        return "`/merge cancel`"
 
 
 Command = Merge | Cancel | Verdict
@@ -46,7 +58,7 @@ def may_be_command(text: str, bot: str | None) -> bool:
     return bool(_line_start(bot).search(text) or _whole_comment(text, bot) is not None)
 
 
-def parse_command(text: str, bot: str) -> Command | None:
+def parse_command(text: str, bot: str | None) -> Command | None:
     text = _clean(text)
     if (whole := _whole_comment(text, bot)) is not None:
         return _understand(whole)
@@ -146,7 +158,7 @@ def _merge(commit: str, options: list[str]) -> Merge:
     for option in options:
         name, equals, value = option.rstrip(",").removeprefix("--").partition("=")
         name = name.replace("_", "-") + equals
-        if name not in ("timeout=", "wait-for-people", "squash"):
+        if name not in ("timeout=", "wait-for-people", "squash", "then="):
             raise ValueError(f"{option[:40]!r} is not an option")
         if given.setdefault(name, value) != value:
             raise ValueError(f"{name} is given twice")
@@ -155,4 +167,5 @@ def _merge(commit: str, options: list[str]) -> Merge:
         timeout=parse_duration(given["timeout="]) if "timeout=" in given else None,
         wait_for_people="wait-for-people" in given,
         squash="squash" in given,
+        then=parse_plan_name(given["then="]) if "then=" in given else None,
     )

@@ -3,6 +3,8 @@ from typing import get_args
 
 from bot.gate.gate import Gate
 from bot.gate.judge import Terms
+from bot.plans.plan import parse_plan_name
+from bot.plans.spec import CONFIG_HELP, find_plan
 from waits.conditions.merge_rules.pipelines import CiRule
 from waits.conditions.merge_rules.spec import MergeabilitySpec
 from waits.core.engine import Wait
@@ -38,8 +40,12 @@ class Merge(MergeabilitySpec):
     squash: bool = switch("squash the commits")
     remove_source_branch: bool = switch("delete the source branch afterwards")
     dry_run: bool = switch("wait and judge as usual, but do not merge")
+    then: str | None = option("PLAN", "a plan to run afterwards", parse_plan_name, default=None)
+    config: str | None = option("FILE", CONFIG_HELP, default=None, local=True)
 
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
+        plan = find_plan(sources, self.then, self.config) if self.then else None
+        gitlab, ref = self.locate(sources)
         terms = Terms(
             sha=self.sha,
             target=self.target_branch,
@@ -50,4 +56,7 @@ class Merge(MergeabilitySpec):
             remove_source_branch=self.remove_source_branch,
             dry_run=self.dry_run,
         )
-        return await Gate(wait, *self.locate(sources), terms).run()
+        verdict = await Gate(wait, gitlab, ref, terms).run()
+        if plan and verdict.ok and not self.dry_run:
+            return await plan.follow(verdict, wait, sources, ref.project)
+        return verdict

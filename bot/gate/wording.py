@@ -16,19 +16,21 @@ _OTHERWISE = "Did not merge{sha}."
 _NEEDS_USAGE = frozenset({"bad_command", "several_commands", "comment_too_long", "edited_comment"})
 _USAGE = (
     "To merge, comment `@{bot} /merge <sha>` on one line, optionally followed by `timeout=30m`,"
-    " `wait-for-people` or `squash`. To withdraw, comment `@{bot} /merge cancel`."
+    " `wait-for-people`, `squash` or `then=PLAN`. To withdraw, comment `@{bot} /merge cancel`."
 )
 _BLOCK = re.compile(r"^```json\r?\n(.+?)\r?\n```\s*\Z", re.MULTILINE)
 
 
 def reply(line: Line, requester: str, bot: str) -> str:
     sha, landed = _code(line.get("sha")), _code(line.get("merge_commit"))
-    opening = _OPENINGS.get(line["result"], _OTHERWISE).format(
+    opening = _OPENINGS.get("ok" if line.get("merged") else line["result"], _OTHERWISE).format(
         sha=sha,
         of_sha=sha and f" of{sha}",
         landed=f" as{landed}" if landed not in ("", sha) else "",
     )
     paragraphs = [f"@{requester} {opening} {plain(line.get('message', ''))}".rstrip()]
+    if line["result"] == "ok" and "plan" in line:
+        paragraphs[0] += f" Every step of {plain(line['plan'])} has passed."
     if line.get("reason") in _NEEDS_USAGE:
         paragraphs.append(_USAGE.format(bot=bot))
     # Inside JSON these can only be in strings, where an escape means the same.

@@ -15,6 +15,7 @@ from bot.gate.review import frozen, retargeted, self_merge, shadowed, standing_r
 from bot.gate.rights import read_standing
 from bot.keeper.comments import Comments
 from bot.keeper.desk import Desk
+from bot.plans.plan import landed
 from bot.store.requests import Request
 from waits.conditions.merge_rules.head import Head, HeadReader, judge_head
 from waits.conditions.merge_rules.pipelines import receipt
@@ -76,6 +77,10 @@ class Attempt(Overseer):
 
     async def give_up(self, verdict: Verdict, mr: MergeRequest) -> Verdict:
         """End with `verdict`, unless the MR has been merged and no webhook has told of it."""
+        ended = await self._conclude(verdict, mr)
+        return landed(ended, verdict) if ended.ok and "then" in self.request.options else ended
+
+    async def _conclude(self, verdict: Verdict, mr: MergeRequest) -> Verdict:
         if mr.state == "merged":
             with suppress(Stop):
                 head = await HeadReader(self._desk.gitlab, self._ref, self.gate.sha).read()

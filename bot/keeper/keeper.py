@@ -1,4 +1,4 @@
-"""What every replica does: take webhooks in, and pass them to whichever is in charge."""
+"""What every replica does: take webhooks and waits in, for whichever is in charge."""
 
 import json
 import logging
@@ -8,31 +8,47 @@ from typing import Any
 
 from bot.config import Config
 from bot.gate.commands import may_be_command
+from bot.keeper.admission import Admission
+from bot.keeper.desk import Desk
 from bot.keeper.events import Event
+from bot.keeper.ledger import Ledger
+from bot.keeper.replies import Replies
 from bot.keeper.roster import Roster
+from bot.keeper.served import ServedWaits
 from bot.keeper.shift import Shift
 from bot.keeper.tasks import Tasks
-from bot.store import inbox, replicas
+from bot.store import inbox, replicas, waits
 from bot.store.inbox import Hint
 from bot.store.store import Store
+from bot.store.waits import ServedWait
 from waits.core.engine import persist
+from waits.core.signals import Topics
+from waits.core.spec import Sources
 from waits.core.times import Clock, utc_now
 from waits.core.verdict import Verdict
 from waits.sources.gitlab.client import GitLab
 from waits.sources.gitlab.refs import Ref
+
+EVERY_WAIT = "every wait"
 
 log = logging.getLogger("pinmerge")
 
 
 class Keeper:
     def __init__(
-        self, gitlab: GitLab, store: Store, config: Config, clock: Clock = utc_now
+        self, sources: Sources, store: Store, config: Config, api_token: str, clock: Clock = utc_now
     ) -> None:
-        self.gitlab = gitlab
+        self.sources = sources
+        self.gitlab = GitLab.of(sources)
         self.store = store
         self.config = config
         self.now = clock
-        self.roster = Roster(gitlab, store, config, clock)
+        self.roster = Roster(self.gitlab, store, config, clock)
+        sources.shared(Config, lambda: config)  # where plans are looked up
+        self.admission = Admission(config, api_token)
+        self.pollers = Topics()
+        """Those who wait for news of a served wait. A topic is its id, or `EVERY_WAIT`."""
+        self.is_closing = False
         self.shift: Shift | None = None
         """Set while this process is in charge."""
         self._name = secrets.token_hex(8)
@@ -44,7 +60,9 @@ class Keeper:
 
     async def take_charge(self, store: Store) -> None:
         """Run the workers, on a `store` that works only as long as nobody else can."""
-        shift = Shift(self.gitlab, store, self.roster, self.config, self.now)
+        ledger = Ledger(store, Replies(self.gitlab, store, self.roster), self.now)
+        desk = Desk(self.gitlab, self.sources, self.config, store, self.roster, ledger, self.now)
+        shift = Shift(desk, ServedWaits(desk, self.admission, self._wait_has_changed))
         try:
             await shift.resume()
         except BaseException:
@@ -52,12 +70,17 @@ class Keeper:
             raise
         # Only now: a new command has to find the request that it supersedes.
         self.shift = shift
-        await shift.read_inbox()
+        await shift.catch_up()
 
     async def step_down(self, *, drain: bool) -> None:
         shift, self.shift = self.shift, None
         if shift:
             await shift.end(drain=drain)
+
+    def dismiss_pollers(self) -> None:
+        """Answer every long poll now, so that none holds up a shutdown."""
+        self.is_closing = True
+        self.pollers.publish(EVERY_WAIT)
 
     async def aclose(self) -> None:
         await self._tasks.aclose()
@@ -85,6 +108,13 @@ class Keeper:
             if self.shift:
                 self.shift.hint(hint)
 
+    def take_wait(self, stored: ServedWait) -> None:
+        """A wait has been stored, or cancelled."""
+        self.pollers.publish(stored.id)
+        self._tell_others("wait", stored.id)
+        if self.shift:
+            self.shift.served.follow(stored)
+
     async def hear(self, message: str | None) -> None:
         """Take another replica's message. None says that some may have been missed."""
         match json.loads(message) if message else None:
@@ -97,10 +127,21 @@ class Keeper:
                     self.roster.hook(project)
             case [_, "hint", project_id, iid, note_id] if self.shift:
                 self.shift.hint(Hint(project_id, iid, note_id))
-            case [_, "project"] | None:
+            case [_, "wait", id]:
+                self.pollers.publish(id)
+                if self.shift and (stored := await self.store.run(waits.get, id)) and self.shift:
+                    self.shift.served.follow(stored)
+            case [_, "project"]:
+                await self.roster.load()
+            case None:
+                self.pollers.publish(EVERY_WAIT)
                 await self.roster.load()
                 if self.shift:
-                    await self.shift.read_inbox()
+                    await self.shift.catch_up()
+
+    def _wait_has_changed(self, id: str) -> None:
+        self.pollers.publish(id)
+        self._tell_others("wait", id)
 
     def _wake(self, event: Event) -> None:
         for topic in event.topics:

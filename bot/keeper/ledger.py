@@ -17,7 +17,7 @@ log = logging.getLogger("pinmerge")
 class Ledger:
     def __init__(self, store: Store, replies: Replies, clock: Clock) -> None:
         self._store = store
-        self._replies = replies
+        self.replies = replies
         self._now = clock
 
     def restate(
@@ -60,4 +60,4 @@ class Ledger:
         where = f"{request.project}!{request.iid}"
         log.info("request %d %s by %s: %s", request.id, where, request.requester, state)
         if request.revision:
-            self._replies.show(request)
+            self.replies.show(request)

@@ -28,7 +28,7 @@ SETTLE = 2.0
 _POSTING_TAKES = 3.0
 """Seconds in which a comment may still appear, after its call was cut off."""
 
-_BRIEF = frozenset({"unchecked", "checking", "queued", "merging", "merge_refused", "locked"})
+_BRIEF = ("unchecked", "checking", "queued", "merging", "merge_refused", "locked", "starting")
 
 log = logging.getLogger("pinmerge")
 

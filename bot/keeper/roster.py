@@ -50,6 +50,14 @@ class Roster:
         """None for a project that the bot does not serve."""
         return self._config.policy_for(path)
 
+    def serves(self, name: str) -> bool:
+        """Whether this id or path is of a project that is listed, or has sent a webhook."""
+        project = self.projects.get(int(name)) if name.isdecimal() else None
+        path = project.path if project else name
+        if self._config.projects:
+            return path in self._config.projects
+        return any(path == each.path for each in self.projects.values())
+
     async def notice(self, event: Event) -> bool:
         """Note an authentic webhook, and tell whether it is from a project that is served."""
         project = self.projects.get(event.project_id)

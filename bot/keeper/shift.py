@@ -4,20 +4,13 @@ import asyncio
 import logging
 from datetime import timedelta
 
-from bot.config import Config
 from bot.gate.overseer import OVERTIME
 from bot.keeper.desk import Desk
-from bot.keeper.ledger import Ledger
-from bot.keeper.replies import Replies
-from bot.keeper.roster import Roster
+from bot.keeper.served import ServedWaits
 from bot.keeper.sweep import Sweeper
-from bot.keeper.tasks import Tasks
 from bot.keeper.worker import Worker
-from bot.store import inbox, projects, requests
+from bot.store import inbox, projects, requests, waits
 from bot.store.inbox import Hint
-from bot.store.store import Store
-from waits.core.times import Clock
-from waits.sources.gitlab.client import GitLab
 
 _LAST_REPLIES = 5.0
 
@@ -25,15 +18,12 @@ log = logging.getLogger("pinmerge")
 
 
 class Shift:
-    def __init__(
-        self, gitlab: GitLab, store: Store, roster: Roster, config: Config, clock: Clock
-    ) -> None:
-        self._config = config
-        self._replies = Replies(gitlab, store, roster)
-        self._desk = Desk(gitlab, store, roster, Ledger(store, self._replies, clock), clock)
+    def __init__(self, desk: Desk, served: ServedWaits) -> None:
+        self.served = served
+        self.sweep = Sweeper(desk, desk.tasks, self._take).sweep
+        self._desk = desk
+        self._replies = desk.ledger.replies
         self._workers: dict[tuple[int, int], Worker] = {}
-        self._tasks = Tasks()
-        self.sweep = Sweeper(self._desk, self._tasks, self._take).sweep
 
     async def resume(self) -> None:
         """Pick up the requests that an earlier shift left. GitLab need not be up for that."""
@@ -46,9 +36,11 @@ class Shift:
                     self._worker(request.project_id, request.iid).resume(request)
             last = unfinished[-1].id
 
-    async def read_inbox(self) -> None:
+    async def catch_up(self) -> None:
+        """Start on all that was stored without this shift being told."""
         for hint in await self._desk.store.run(inbox.unread):
             self.hint(hint)
+        await self.served.resume()
 
     def hint(self, hint: Hint) -> None:
         self._worker(hint.project_id, hint.iid).hint(hint.note_id)
@@ -65,13 +57,14 @@ class Shift:
                     worker.live.wait.signal.nudge()
 
     async def prune(self) -> None:
-        horizon = self._desk.now() - timedelta(seconds=self._config.retention)
+        horizon = self._desk.now() - timedelta(seconds=self._desk.config.retention)
         # First: a comment whose request is forgotten would otherwise be a new command.
         await self._desk.store.run(projects.ignore_all_before, horizon)
         for project in self._desk.roster.projects.values():
             project.ignore_before = max(project.ignore_before, horizon)
-        while await self._desk.store.run(requests.prune, horizon):
-            pass
+        for table in (requests, waits):
+            while await self._desk.store.run(table.prune, horizon):
+                pass
 
     async def end(self, *, drain: bool) -> None:
         """To drain is to let merge calls and replies end. The rest is stored, and resumes later."""
@@ -80,7 +73,7 @@ class Shift:
         calls = [each.call_in_flight for each in attempts if each and each.call_in_flight]
         if calls and drain:
             await asyncio.wait(calls, timeout=OVERTIME)
-        await self._tasks.aclose()
+        await self._desk.tasks.aclose()
         await self._replies.aclose(_LAST_REPLIES if drain else 0)
 
     async def _take(self, hint: Hint) -> None:
@@ -91,7 +84,7 @@ class Shift:
         key = project_id, iid
         if key not in self._workers:
             self._workers[key] = Worker(self._desk, project_id, iid)
-            self._tasks.start(self._work(key))
+            self._desk.tasks.start(self._work(key))
         return self._workers[key]
 
     async def _work(self, key: tuple[int, int]) -> None:

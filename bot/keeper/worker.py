@@ -1,6 +1,7 @@
 """One MR's commands, handled in order, and its one live request."""
 
 import logging
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -11,11 +12,12 @@ from bot.gate.rights import read_standing
 from bot.keeper.attempt import ACCEPTED, Attempt
 from bot.keeper.comments import Comments
 from bot.keeper.desk import Desk
+from bot.keeper.sequel import Sequel
 from bot.store import inbox
 from bot.store.requests import Request
 from waits.core.engine import persist, together
 from waits.core.times import MINUTE
-from waits.core.verdict import NotYet, Stop, Verdict, cancelled, denied, invalid, ok
+from waits.core.verdict import NotYet, Pending, Stop, Verdict, cancelled, denied, invalid, ok
 from waits.sources.gitlab.models import MergeRequest, Note
 from waits.sources.gitlab.refs import Ref
 
@@ -28,7 +30,7 @@ log = logging.getLogger("pinmerge")
 
 class Worker:
     def __init__(self, desk: Desk, project_id: int, iid: int) -> None:
-        self.live: Attempt | None = None
+        self.live: Attempt | Sequel | None = None
         self._desk = desk
         self._project_id = project_id
         self._ref = Ref(str(project_id), "merge_requests", iid)
@@ -41,6 +43,9 @@ class Worker:
             self.live.wait.signal.set()
 
     def resume(self, request: Request) -> None:
+        if request.stage == "landed":
+            self.live = Sequel(self._desk, request, self._hints)
+            return
         policy = self._desk.roster.policy(request.project)
         self.live = self._attempt(request, policy or Policy())
         # Thousands may be resumed at once, and must leave the budget to what happens now.
@@ -53,9 +58,20 @@ class Worker:
             if self._hints:
                 await persist(self._follow_hints)
             elif self.live and (verdict := await self.live.run()):
-                await persist(partial(self._finish, self.live, verdict))
+                request = self.live.request
+                goes_on = verdict.ok and "then" in request.options and request.stage != "landed"
+                await persist(partial(self._go_on if goes_on else self._finish, self.live, verdict))
 
-    async def _finish(self, live: Attempt, verdict: Verdict, *others: Request) -> list[Request]:
+    async def _go_on(self, live: Attempt | Sequel, merged: Verdict) -> None:
+        state = Pending("starting", "The plan is starting.", {**merged.fields, "merged": True})
+        request = replace(live.ended(merged), stage="landed")
+        [request] = await self._desk.ledger.record(self._desk.ledger.restate(request, state))
+        live.land()
+        self.live = Sequel(self._desk, request, self._hints)
+
+    async def _finish(
+        self, live: Attempt | Sequel, verdict: Verdict, *others: Request
+    ) -> list[Request]:
         saved = await self._desk.ledger.record(live.ended(verdict), *others)
         live.land()
         self.live = None
@@ -107,8 +123,11 @@ class Worker:
             await self._refuse(request, _OVERTAKEN)
         elif isinstance(command, Cancel):
             await self._cancel(request, mr, policy)
+        elif command.then and (unknown := self._desk.config.lacks_plan(command.then)):
+            await self._refuse(request, unknown.adding(sha=command.sha))
         # The gate checks the requester too, so a command that affects no other is spared the wait.
-        elif (self.live or not last) and (
+        # A plan also runs for an MR that is merged already, where the gate checks nobody.
+        elif (self.live or not last or command.then) and (
             refusal := await self._refusal(request, policy)
             or self_merge(policy, request.requester_id, mr)
         ):
@@ -134,13 +153,14 @@ class Worker:
     async def _accept(
         self, request: Request, command: Merge, mr: MergeRequest, policy: Policy
     ) -> None:
+        options = {"wait_for_people": command.wait_for_people, "squash": command.squash}
         timeout = min(command.timeout or policy.timeout, policy.timeout)
         request = self._desk.ledger.restate(
             request,
             ACCEPTED,
             silent=True,
             sha=command.sha,
-            options={"wait_for_people": command.wait_for_people, "squash": command.squash},
+            options={**options, "then": command.then} if command.then else options,
             deadline=request.asked_at + timedelta(seconds=timeout),
         )
         if self.live:

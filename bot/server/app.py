@@ -6,6 +6,7 @@ from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 
 from bot.keeper.keeper import Keeper
+from bot.server.api import add_api
 from bot.server.webhook import STORE_PATIENCE, Receiver
 from bot.settings import Settings
 from waits.core.verdict import NotYet
@@ -14,6 +15,8 @@ from waits.core.verdict import NotYet
 def create_app(keeper: Keeper, settings: Settings) -> FastAPI:
     app = FastAPI(title="pinmerge", openapi_url=None)
     app.add_route("/webhook", Receiver(keeper, settings).receive, ["POST"])
+    if token := settings.api_token.get_secret_value():
+        add_api(app, keeper, token)
 
     @app.get("/healthz", include_in_schema=False)
     async def healthz() -> Response:

@@ -41,8 +41,9 @@ async def serving(
         store = await stack.enter_async_context(aclosing(Store(engine)))
         sources = await stack.enter_async_context(Sources(environ))
         budget = Budget(config.requests_per_minute)
-        gitlab = sources.shared(GitLab, lambda: GitLab(Api(account, budget=budget)))
-        keeper = await stack.enter_async_context(aclosing(Keeper(gitlab, store, config)))
+        sources.shared(GitLab, lambda: GitLab(Api(account, budget=budget)))
+        keeper = Keeper(sources, store, config, settings.api_token.get_secret_value())
+        await stack.enter_async_context(aclosing(keeper))
         app = create_app(keeper, settings)
         try:
             await store.run(migrate)
@@ -52,6 +53,7 @@ async def serving(
             reject(f"{trouble} Check PINMERGE_DATABASE_URL.", "bad_settings")
         stack.enter_context(scheduled(keeper))
         await stack.enter_async_context(_http(app, listener))
+        stack.callback(keeper.dismiss_pollers)
         yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 

@@ -10,8 +10,10 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from bot.store.tables import events, projects, requests
 from waits.core.verdict import Line
 
-Stage = Literal["waiting", "merging", "done"]
-"""`merging` stays from the first merge call on: from then, only reading the MR can end it."""
+Stage = Literal["waiting", "merging", "landed", "done"]
+"""`merging` stays from the first merge call on: from then, only reading the MR can end it.
+`landed` is for as long as a plan runs after the merge.
+"""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

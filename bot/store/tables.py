@@ -95,3 +95,17 @@ events = Table(
     Column("line", JSON, nullable=False),
     Index("events_by_request", "request_id"),
 )
+
+waits = Table(
+    "waits",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("condition", Text, nullable=False),
+    Column("options", JSON, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("deadline", Instant, nullable=False),
+    Column("line", JSON, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("finished_at", Instant),
+    Index("waits_by_end", "finished_at", "id"),
+)

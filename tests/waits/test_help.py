@@ -3,11 +3,11 @@ import shlex
 
 import pytest
 
+from bot.catalog import wait_spec
 from bot.cli.arguments import parser_for
 from bot.cli.verdicts import read_errand
-from waits.conditions import spec_of
 
-WAITS = "mergeable merged ci gitops deployment job logs pods metrics http file"
+WAITS = "mergeable merged ci gitops deployment job logs pods metrics http file plan"
 
 
 @pytest.mark.real_time
@@ -19,6 +19,6 @@ async def test_the_help_names_every_wait_with_an_example_that_parses(cli):
     assert {condition for condition, *_ in examples} >= set(WAITS.split())
     for condition, *arguments in examples:
         assert re.search(rf"^{condition} ", done.stdout, re.MULTILINE)
-        spec = spec_of(condition)
+        spec = wait_spec(condition)
         values, _, _ = read_errand(parser_for(f"wait {condition}", spec), arguments)
         spec.load(values)  # parsed only: running one would reach out

@@ -64,3 +64,15 @@ def upgrade() -> None:
         sa.Column("line", sa.JSON, nullable=False),
         sa.Index("events_by_request", "request_id"),
     )
+    op.create_table(
+        "waits",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("condition", sa.Text, nullable=False),
+        sa.Column("options", sa.JSON, nullable=False),
+        sa.Column("created_at", Instant, nullable=False),
+        sa.Column("deadline", Instant, nullable=False),
+        sa.Column("line", sa.JSON, nullable=False),
+        sa.Column("revision", sa.Integer, nullable=False),
+        sa.Column("finished_at", Instant),
+        sa.Index("waits_by_end", "finished_at", "id"),
+    )

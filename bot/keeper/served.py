@@ -1,0 +1,95 @@
+"""Running the waits that were asked for through the API."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+from bot.keeper.admission import Admission
+from bot.keeper.desk import Desk
+from bot.store import waits
+from bot.store.waits import ServedWait
+from waits.core.engine import Wait, persist
+from waits.core.secrets import redact
+from waits.core.verdict import Line, Pending, Stop, Verdict, cancelled, state_in, unexpected
+
+WITHDRAWN = cancelled("withdrawn", "The wait was cancelled.")
+
+_ASK_GITLAB = ("mergeable", "merged", "ci")
+
+log = logging.getLogger("pinmerge")
+
+
+class ServedWaits:
+    def __init__(self, desk: Desk, admission: Admission, changed: Callable[[str], None]) -> None:
+        """`changed` gets the id of each wait whose new state is stored."""
+        self._desk = desk
+        self._admission = admission
+        self._changed = changed
+        self._running: dict[str, Wait] = {}
+
+    async def resume(self) -> None:
+        """Start all that are stored and not running. A window starts again."""
+        last = ""
+        while unfinished := await self._desk.store.run(waits.unfinished, last):
+            for stored in unfinished:
+                self.follow(stored, resumed=True)
+            last = unfinished[-1].id
+
+    def follow(self, stored: ServedWait, *, resumed: bool = False) -> None:
+        """Bring what runs in line with what is stored."""
+        if running := self._running.get(stored.id):
+            if stored.finished_at and not running.was_stopped:
+                running.stop(WITHDRAWN)
+                self._announce(stored, stored.line)
+        elif not stored.finished_at:
+            left = (stored.deadline - self._desk.now()).total_seconds()
+            wait = Wait(
+                left, report=partial(self._report, stored), clock=self._desk.now, shares=True
+            )
+            if isinstance(state := state_in(stored.line), Pending):
+                wait.state = state
+            wait.routine = resumed and stored.condition in _ASK_GITLAB
+            self._running[stored.id] = wait
+            self._desk.tasks.start(self._run(stored, wait))
+
+    async def _run(self, stored: ServedWait, wait: Wait) -> None:
+        try:
+            spec = self._admission.admit(stored.condition, self._admission.unseal(stored.options))
+            verdict = await spec.run(wait, self._desk.sources)
+        except Stop as stop:
+            verdict = stop.verdict
+        except Exception as exception:
+            log.exception("wait %s: unexpected failure", stored.id)
+            verdict = unexpected(exception)
+        line = self._line(stored, verdict)
+
+        async def record() -> None:
+            if await self._desk.store.run(waits.restate, stored.id, line, self._desk.now()):
+                self._announce(stored, line)
+
+        await persist(record)
+        del self._running[stored.id]
+
+    def _report(self, stored: ServedWait, state: Pending) -> None:
+        def announce(written: asyncio.Future[bool]) -> None:
+            if not written.exception() and written.result():
+                self._announce(stored, line)
+
+        line = self._line(stored, state)
+        self._desk.store.run(waits.restate, stored.id, line, None).add_done_callback(announce)
+
+    def _line(self, stored: ServedWait, state: Pending | Verdict) -> Line:
+        state = replace(state, message=redact(state.message, self._desk.sources.environ))
+        return line_of(stored, state, self._desk.now())
+
+    def _announce(self, stored: ServedWait, line: Line) -> None:
+        state = "/".join(filter(None, (line["result"], line.get("reason"))))
+        log.info("wait %s %s: %s", stored.id, stored.condition, state)
+        self._changed(stored.id)
+
+
+def line_of(stored: ServedWait, state: Pending | Verdict, now: datetime) -> Line:
+    return state.line(stored.condition, (now - stored.created_at).total_seconds())

@@ -1,0 +1,1 @@
+"""Plans: named lists of waits, which take a merge on to applied, rolled out and healthy."""

@@ -1,0 +1,53 @@
+from dataclasses import dataclass
+
+from bot.plans.plan import Plan, parse_plan_name
+from waits.core.engine import Wait
+from waits.core.spec import Sources, Spec, option, parse_sha, reject
+from waits.core.verdict import Verdict
+
+CONFIG_HELP = "the settings file with the plan (default: PINMERGE_CONFIG)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanSpec(Spec):
+    """Each wait of a plan in the settings file has passed, in order.
+
+    Ends with the verdict of the first step that is not ok; `steps` lists those that ran.
+    """
+
+    example = "pinmerge wait plan prod --commit 78b3ba1 --timeout 30m"
+
+    target: str = option("NAME", "the plan's name", parse_plan_name)
+    commit: str | None = option("SHA", "the commit that landed", parse_sha, default=None)
+    project: str | None = option("P", "for the steps that need a project", default=None)
+    config: str | None = option("FILE", CONFIG_HELP, default=None, local=True)
+
+    async def run(self, wait: Wait, sources: Sources) -> Verdict:
+        return await self._plan(sources).run(wait, sources, self.commit, self.project)
+
+    def projects(self, sources: Sources) -> list[str]:
+        plan = self._plan(sources)
+        return [
+            each
+            for spec in plan.specs(self.commit, self.project)
+            for each in spec.projects(sources)
+        ]
+
+    def _plan(self, sources: Sources) -> Plan:
+        plan = find_plan(sources, self.target, self.config)
+        if self.commit is None and plan.needs_commit:
+            reject(f"The plan {plan.name} needs --commit.")
+        return plan
+
+
+def find_plan(sources: Sources, name: str, file: str | None) -> Plan:
+    from bot.config import Config, load_config  # pydantic is slow to load
+
+    def load() -> Config:
+        if not (path := file or sources.environ.get("PINMERGE_CONFIG")):
+            reject(
+                "Plans are in the settings file; give --config or PINMERGE_CONFIG.", "unknown_plan"
+            )
+        return load_config(path)
+
+    return sources.shared(Config, load).plan(name)

@@ -1,0 +1,193 @@
+"""`/v1`: waits, and the record of merge requests. It never merges."""
+
+import hashlib
+import json
+import secrets
+from datetime import timedelta
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, Header, Path, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+
+from bot.keeper.keeper import EVERY_WAIT, Keeper
+from bot.keeper.served import WITHDRAWN, line_of
+from bot.server import openapi
+from bot.server.auth import bears
+from bot.server.bodies import read_body
+from bot.store import audit, waits
+from bot.store.tables import requests
+from bot.store.waits import ServedWait
+from waits.core.engine import Wait
+from waits.core.spec import TIMEOUT, Option, reject
+from waits.core.times import parse_duration
+from waits.core.verdict import NotYet, Pace, Pending, Stop, Verdict, denied, error, invalid
+
+LARGEST_BODY = 64 * 1024
+LONGEST_POLL = 300.0
+
+_STATUSES = {
+    "bad_token": 401,
+    "not_allowed": 403,
+    "not_found": 404,
+    "too_large": 413,
+    "too_many_waits": 429,
+}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}
+_ACCEPTED = Pending("accepted", "The wait has not been looked at yet.")
+_POLL = Option(
+    "wait", "wait", 0, "D", "", lambda text: parse_duration(text) if text.strip("0. s") else 0
+)
+
+WaitId = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
+RowId = Annotated[int, Path(ge=1, le=2**53)]
+
+
+def add_api(app: FastAPI, keeper: Keeper, token: str) -> None:
+    async def authorize(request: Request) -> None:
+        if not bears(request, token):
+            raise Stop(denied("bad_token", "The bot rejects the token; set PINMERGE_API_TOKEN."))
+
+    router = APIRouter(prefix="/v1", dependencies=[Depends(authorize)], responses=openapi.REFUSALS)
+    _add_waits(router, keeper)
+    _add_requests(router, keeper)
+    app.include_router(router)
+    for kind in (Stop, NotYet, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+    openapi.publish(app)
+
+
+def _add_waits(router: APIRouter, keeper: Keeper) -> None:
+    @router.post(
+        "/waits", status_code=201, responses=openapi.wait(201), openapi_extra=openapi.NEW_WAIT
+    )
+    async def create_wait(
+        request: Request, idempotency_key: Annotated[str | None, Header(max_length=255)] = None
+    ) -> Response:
+        """Start a wait. With the same Idempotency-Key and body, this gives the same wait again."""
+        asked = _read_wait(keeper, await read_body(request, LARGEST_BODY), idempotency_key)
+        stored = await keeper.store.run(waits.add, asked, keeper.config.api.max_waits)
+        if stored is None:
+            message = f"{keeper.config.api.max_waits} waits are open, which is the most; try later."
+            raise Stop(error("too_many_waits", message))
+        first, again = ((w.condition, keeper.admission.unseal(w.options)) for w in (stored, asked))
+        if first != again:
+            reject("That Idempotency-Key was used for another wait.", "idempotency_key_reused")
+        keeper.take_wait(stored)
+        return _show(stored, 201, {"Location": f"/v1/waits/{stored.id}"})
+
+    @router.get("/waits/{id}", responses=openapi.wait(200))
+    async def get_wait(
+        id: WaitId,
+        wait: Annotated[
+            str, Query(description="How long to wait for the verdict; at most 300 s")
+        ] = "0",
+        after: Annotated[int | None, Query(description="Answer once `revision` is higher")] = None,
+    ) -> Response:
+        """The verdict, or `"result": "pending"`."""
+        poll = Wait(min(_POLL.read(wait), LONGEST_POLL))
+
+        async def probe() -> Pending | ServedWait:
+            stored = await _find(keeper, id)
+            newer = after is not None and stored.revision > after
+            answer_now = stored.finished_at or newer or keeper.is_closing
+            return stored if answer_now else Pending("pending", "", pace=Pace.WATCHED)
+
+        with keeper.pollers.waking(poll.signal, id, EVERY_WAIT):
+            stored = await poll.repeat(probe)
+        return _show(stored if isinstance(stored, ServedWait) else await _find(keeper, id))
+
+    @router.delete("/waits/{id}", responses=openapi.wait(200))
+    async def cancel_wait(id: WaitId) -> Response:
+        """Cancel it. A verdict that it already has stands."""
+        line = line_of(await _find(keeper, id), WITHDRAWN, keeper.now())
+        await keeper.store.run(waits.restate, id, line, keeper.now())
+        keeper.take_wait(stored := await _find(keeper, id))
+        return _show(stored)
+
+
+def _add_requests(router: APIRouter, keeper: Keeper) -> None:
+    @router.get("/requests")
+    async def list_requests(
+        request: Request,
+        project: Annotated[str | None, Query(max_length=500, pattern="^[A-Za-z0-9_./+-]+$")] = None,
+        before: Annotated[int | None, Query(ge=1, le=2**53)] = None,
+        limit: Annotated[int, Query(ge=1, le=200)] = 50,
+    ) -> dict[str, Any]:
+        """Merges that were asked for, newest first. `next` is the following page, or null."""
+        conditions = audit.matching(project and project.lower(), None)
+        conditions += [requests.c.id < before] if before else []
+        found = await keeper.store.run(
+            audit.records, *conditions, limit=limit + 1, newest_first=True
+        )
+        following = (
+            request.url.include_query_params(before=found[limit - 1]["id"])
+            if found[limit:]
+            else None
+        )
+        return {"items": found[:limit], "next": following and f"{following.path}?{following.query}"}
+
+    @router.get("/requests/{id}")
+    async def get_request(id: RowId) -> dict[str, Any]:
+        """One of them."""
+        for record in await keeper.store.run(
+            audit.records, requests.c.id == id, limit=1, newest_first=True
+        ):
+            return record
+        raise Stop(invalid("not_found", "There is no such request."))
+
+
+def _read_wait(keeper: Keeper, body: bytes | None, key: str | None) -> ServedWait:
+    if body is None:
+        reject("The body is over 64 KB.", "too_large")
+    try:
+        options = json.loads(body, parse_constant=str, parse_float=str)
+        json.dumps(options, ensure_ascii=False).encode()  # half a surrogate pair is no text
+    except (ValueError, RecursionError):
+        options = None
+    if not isinstance(options, dict) or not isinstance(options.get("condition"), str):
+        reject("The body has to be a JSON object with a condition.")
+    condition, timeout = options.pop("condition").strip().lower(), options.pop("timeout", None)
+    seconds = TIMEOUT.default if timeout is None else TIMEOUT.read(timeout)
+    for project in keeper.admission.admit(condition, options).projects(keeper.sources):
+        if not keeper.roster.serves(project):
+            raise Stop(denied("not_allowed", f"The bot does not serve the project {project}."))
+    now = keeper.now()
+    return ServedWait(
+        id=hashlib.sha256(key.encode()).hexdigest()[:32] if key else secrets.token_hex(16),
+        condition=condition,
+        options=keeper.admission.seal(condition, options),
+        created_at=now,
+        deadline=now + timedelta(seconds=seconds),
+        line=_ACCEPTED.line(condition, 0),
+    )
+
+
+async def _find(keeper: Keeper, id: str) -> ServedWait:
+    if stored := await keeper.store.run(waits.get, id):
+        return stored
+    raise Stop(invalid("not_found", "There is no such wait."))
+
+
+def _show(stored: ServedWait, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return _json({**stored.line, "id": stored.id, "revision": stored.revision}, status, headers)
+
+
+async def _refuse(request: Request, problem: Exception) -> Response:
+    if isinstance(problem, NotYet):
+        return _json(error("store_unavailable", "The database does not work.").line(None, 0), 503)
+    verdict = problem.verdict if isinstance(problem, Stop) else _bad_parameter(problem)
+    status = _STATUSES.get(verdict.reason, 422)
+    return _json(verdict.line(None, 0), status, _HEADERS.get(status))
+
+
+def _bad_parameter(problem: Exception) -> Verdict:
+    assert isinstance(problem, RequestValidationError)
+    first = problem.errors()[0]
+    if first["loc"][0] == "path":
+        return invalid("not_found", "There is nothing with that id.")
+    return invalid("bad_arguments", f"{first['loc'][-1]}: {first['msg']}.")
+
+
+def _json(content: object, status: int, headers: dict[str, str] | None = None) -> Response:
+    # In ASCII: a message may quote input that is not valid Unicode.
+    return Response(json.dumps(content), status, headers, "application/json")

@@ -1,0 +1,77 @@
+"""`pinmerge mcp` as a process, driven by the official client."""
+
+import asyncio
+import os
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from bot.catalog import WAITS
+from tests.harness import PINMERGE
+
+pytestmark = pytest.mark.real_time
+
+
+@pytest.fixture
+def connect(cli):
+    server = StdioServerParameters(command=PINMERGE, args=["mcp"], env=os.environ | cli.environ)
+    return lambda **options: Client(server, **options)
+
+
+async def started(client, tool, **arguments):
+    """A call in its own task, and the first progress that it reports."""
+    said = asyncio.Queue()
+
+    async def on_progress(progress, total, message):
+        said.put_nowait(message)
+
+    call = asyncio.create_task(client.call_tool(tool, arguments, progress_callback=on_progress))
+    return call, await asyncio.wait_for(said.get(), 60)
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_it_lists_the_tools_runs_a_wait_and_cancels_a_merge(gitlab, connect, mode):
+    mr, other = gitlab.open_mr(pipeline="running"), gitlab.open_mr(pipeline="running")
+    async with connect(mode=mode) as client:
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        merging, _ = await started(client, "merge", target=other.url, sha=other.head)
+        merging.cancel()
+        waiting, progress = await started(client, "wait_ci", target=mr.url, timeout="1m")
+        other.pipeline.set_status("success")
+        mr.pipeline.set_status("success")
+        result = await waiting
+        never = await client.call_tool(
+            "wait_merged", {"target": other.url, "sha": other.head, "timeout": 1}
+        )
+
+    assert set(tools) == {"merge", "request", *(f"wait_{each}" for each in WAITS)}
+    assert {n for n, tool in tools.items() if not tool.annotations.read_only_hint} == {
+        "merge",
+        "request",
+    }
+    assert {"kubeconfig", "context", "repo", "config", "prometheus"}.isdisjoint(
+        key for tool in tools.values() for key in tool.input_schema["properties"]
+    )
+    assert "running" in progress
+    assert (result.structured_content["result"], result.is_error) == ("ok", False)
+    assert (never.structured_content["result"], other.state) == ("timeout", "opened")
+
+
+async def test_verdicts_are_results_and_bad_calls_are_errors(gitlab, connect):
+    mr = gitlab.open_mr()
+    calls = [
+        ("merge", {"target": mr.url}),
+        ("wait_job", {"target": "a", "kubeconfig": "b"}),
+        ("wait_cy", {}),
+        ("wait_ci", {"target": gitlab.open_mr(pipeline="failed").url}),
+        ("merge", {"target": mr.url, "sha": mr.head}),
+    ]
+    async with connect() as client:
+        results = [await client.call_tool(*call) for call in calls]
+
+    assert [(each.structured_content["result"], each.is_error) for each in results] == [
+        *[("invalid", True)] * 3,
+        ("failed", False),
+        ("ok", False),
+    ]
+    assert (results[-1].structured_content["condition"], mr.state) == ("merge", "merged")
