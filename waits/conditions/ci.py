@@ -63,8 +63,7 @@ class Ci(Spec):
                 case "pipelines":
                     return await _of_pipeline(wait, gitlab, ref)
                 case "jobs":
-                    pace = gitlab.pace(ref.project)
-                    return await wait.until(lambda: gitlab.job(ref), lambda j: judge_job(j, pace))
+                    return await _of_job(wait, gitlab, ref)
 
 
 def judge_checks(checks: Checks, age: float) -> Pending | Verdict:
@@ -91,6 +90,13 @@ def judge_job(job: Job, pace: Pace) -> Pending | Verdict:
         message = f"Job {job.name} is {job.status}, and will not run by itself."
         return blocked(f"job_{job.status}", message, **fields)
     return Pending("job_running", f"Job {job.name} is {job.status}.", fields, pace)
+
+
+async def _of_job(wait: Wait, gitlab: GitLab, ref: Ref) -> Verdict:
+    async def probe() -> Pending | Verdict:
+        return judge_job(await gitlab.job(ref), gitlab.pace(ref.project))
+
+    return await wait.repeat(probe)
 
 
 async def _of_pipeline(wait: Wait, gitlab: GitLab, ref: Ref) -> Verdict:

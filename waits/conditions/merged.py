@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from waits.conditions.merge_rules.head import HeadReader, judge_head
+from waits.conditions.merge_rules.head import Head, HeadReader, judge_head
 from waits.conditions.merge_rules.spec import MergeRequestSpec
 from waits.core.engine import Wait
 from waits.core.spec import Sources, option, parse_sha
@@ -22,9 +22,11 @@ class Merged(MergeRequestSpec):
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
         gitlab, ref = self.locate(sources)
         heads = HeadReader(gitlab, ref, self.sha)
-        still_open = Pending("not_merged", "The MR is still open.", pace=gitlab.pace(ref.project))
+
+        def judge(head: Head) -> Pending | Verdict:
+            pace = gitlab.pace(ref.project)
+            return judge_head(head) or Pending("not_merged", "The MR is still open.", pace=pace)
+
         with gitlab.waking(wait.signal, ref, commit_topic(self.sha)):
-            verdict: Verdict = await wait.until(
-                heads.read, lambda head: judge_head(head) or still_open
-            )
+            verdict: Verdict = await wait.until(heads.read, judge)
         return verdict.adding(sha=heads.sha)

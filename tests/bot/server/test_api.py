@@ -62,6 +62,7 @@ async def test_a_wait_survives_a_restart_and_keeps_its_deadline(gitlab, bot):
 
 async def test_identical_waits_share_their_probes(gitlab, bot):
     mr = gitlab.open_mr()
+    await gitlab.delivered()
     ids = [await start(bot, "merged", target=mr.url, sha=mr.head) for _ in range(50)]
     await settle(300)
     mr.merge()
