@@ -207,6 +207,14 @@ class Namespace:
         body = {"phase": phase, "conditions": [readiness], "containerStatuses": [status]}
         await self.patch("pods", f"{name}/status", {"status": body})
 
+    def requests_by_reader(self):
+        """The verb and the resource of each one in this namespace, sorted."""
+        return sorted(
+            (entry["verb"], entry["objectRef"]["resource"])
+            for entry in self.control_plane.requests_by_reader()
+            if entry.get("objectRef", {}).get("namespace") == self.name
+        )
+
     async def grant_reader(self, *rules):
         await self.create("roles", {"metadata": {"name": "reader"}, "rules": list(rules)})
         role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "reader"}
