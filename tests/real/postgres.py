@@ -3,6 +3,7 @@
 import itertools
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
@@ -76,12 +77,23 @@ def _within_reach(bin, folder):
     copy = folder / "programs"
     (copy / "bin").mkdir(parents=True)
     for name in ("postgres", "initdb", "pg_isready"):
-        shutil.copy(bin / name, copy / "bin")
+        (copy / "bin" / name).write_bytes(_moved((bin / name).read_bytes(), bin.parent, copy))
+        (copy / "bin" / name).chmod(0o755)
     for name in ("lib", "share"):
         shutil.copytree(bin.parent / name, copy / name, symlinks=True)
     for path in (copy, *copy.rglob("*")):
         os.lchown(path, folder.stat().st_uid, -1)
     return copy / "bin"
+
+
+def _moved(binary, old, new):
+    """conda writes its folder into a program's strings, and pads them to fit a longer one."""
+
+    def rewrite(found):
+        string = found[0].rstrip(b"\0").replace(bytes(old), bytes(new))
+        return string.ljust(len(found[0]), b"\0")
+
+    return re.sub(re.escape(bytes(old)) + rb"[^\0]*\0{100,}", rewrite, binary)
 
 
 @pytest.fixture(scope="module")
