@@ -1,6 +1,7 @@
 """A line that is counted twice shows in these stories as a verdict on too early a line."""
 
 import asyncio
+import threading
 
 import pytest
 
@@ -268,6 +269,31 @@ async def test_an_evicted_pod_whose_log_is_gone_has_finished(status, kubelet, lo
     await pod.report("Failed", reason="Evicted")
 
     assert said(await logs("web"), "reason") == ("failed", "pod_finished")
+
+
+async def test_a_slow_search_holds_nothing_up_and_loses_no_line_if_interrupted(
+    kubelet, logs, monkeypatch
+):
+    search, loop = Tally.search, asyncio.get_running_loop()
+    started, may_end = asyncio.Event(), threading.Event()
+
+    def slow(tally, block):
+        loop.call_soon_threadsafe(started.set)
+        assert may_end.wait(30)
+        return search(tally, block)
+
+    monkeypatch.setattr(Tally, "search", slow)
+    pod = await kubelet.run()
+    pod.print("ready" + "." * 2000)
+    waiting = logs("web", match="ready.{1000}")
+    await started.wait()
+
+    pod.exit()
+    await pod.report("Succeeded")
+    await kubelet.has_served(2)
+    may_end.set()
+
+    assert said(await waiting, "matches") == ("ok", 1)
 
 
 async def test_a_named_pod_that_is_deleted_ends_the_wait(kubelet, logs, cluster):

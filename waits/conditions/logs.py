@@ -144,8 +144,11 @@ class _Reader:
         return Follower(api, namespace, pod, container, cursor, deliver, self._wait.signal)
 
     async def _deliver(self, pod: str, container: str, block: bytes) -> None:
-        # Linear time can still be seconds, which the deadline and other waits must not sit out.
-        self.tally.add(pod, container, await asyncio.to_thread(self.tally.search, block))
+        # The deadline must not sit out a slow search, but a thread costs more than a quick one.
+        patterns, search = filter(None, (self._spec.match, self._spec.fail_on)), self.tally.search
+        is_quick = all(pattern.is_quick_on(block) for pattern in patterns)
+        finds = search(block) if is_quick else await asyncio.to_thread(search, block)
+        self.tally.add(pod, container, finds)
         if self.tally.verdict:
             self._wait.signal.set()
 

@@ -11,6 +11,7 @@ LONGEST_LINE = 1024 * 1024
 """Bytes of a line that are searched. The rest is dropped."""
 
 _SHOWN = 500
+_QUICK_STEPS = 2_000_000
 _ANCHORS_TO_THE_TEXT = re.compile(r"\\[AzC]|\(\?[a-zA-Z]*-")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
@@ -35,6 +36,10 @@ class Pattern:
         except re2.error as problem:
             cause = problem.args[0].decode(errors="replace").replace("(?m)", "")[:100]
             raise ValueError(f"not an RE2 pattern ({cause})") from None
+
+    def is_quick_on(self, block: bytes) -> bool:
+        """Whether `find` takes only milliseconds at worst. Linear time can still be seconds."""
+        return int(self._regex.programsize) * len(block) < _QUICK_STEPS
 
     def find(self, block: bytes) -> Iterator[tuple[int, bytes]]:
         """The offset and text of each matching line, among whole lines that `tidy` has seen."""
