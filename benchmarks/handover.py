@@ -18,8 +18,8 @@ from fake_gitlab import GitLab
 from tests.bot.processes.fleet import IN_CHARGE, Fleet, ends_once
 from tests.harness import Cli, ask
 from tests.real.postgres import Postgres
+from tests.real.postgres_relay import relay_to
 from tests.real.programs import Programs
-from tests.real.relay import relay_to
 
 FAILURES = {
     "SIGTERM": lambda process, relay: process.terminate(),

@@ -8,7 +8,7 @@ import pytest
 
 from tests.bot.processes.fleet import DEPOSED, IN_CHARGE, PATIENCE, ends_once, hold
 from tests.harness import ask, pending_on
-from tests.real.relay import relay_to
+from tests.real.postgres_relay import relay_to
 
 pytestmark = pytest.mark.real
 

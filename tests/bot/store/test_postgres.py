@@ -11,7 +11,7 @@ from bot.store.migrations import migrate
 from bot.store.projects import KnownProject
 from bot.store.store import Store
 from tests.real.postgres import PASSWORD
-from tests.real.relay import relay_to
+from tests.real.postgres_relay import relay_to
 from waits.core.engine import persist
 from waits.core.verdict import NotYet, Stop
 
