@@ -147,6 +147,7 @@ class Gate:
         wait, read_at = self._wait, self._wait.time()
         reply: MergeRequest | Refusal | Unclear = Unclear()
         try:
+            self._gitlab.api.budget.heed_hold()
             await self._overseer.commit(reading)
             if wait.left <= 0 or wait.time() - read_at > FRESH:
                 return Pending("store_slow", "The request took too long to record.")

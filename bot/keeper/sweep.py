@@ -43,9 +43,9 @@ class Sweeper:
         chore.set(True)
         roster = self._desk.roster
         try:
-            await self._search(
-                roster.projects[key] if isinstance(key, int) else await roster.meet(key)
-            )
+            project = roster.projects[key] if isinstance(key, int) else await roster.meet(key)
+            self._passes[project.id] = self._passes[key]
+            await self._search(project)
         except (NotYet, Stop) as trouble:
             log.warning("the sweep of project %s is incomplete: %s", key, trouble)
 

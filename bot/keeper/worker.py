@@ -101,6 +101,9 @@ class Worker:
             self._desk.gitlab.merge_request(self._ref),
             self._desk.roster.confirmed(self._project_id),
         )
+        if former_target(listing.notes, since=0) is not None:
+            # The MR may have been read before a retarget, and the notes after it.
+            mr = await self._desk.gitlab.merge_request(self._ref)
         policy = self._desk.roster.policy(project.path)
         if policy is None:
             if self.live:

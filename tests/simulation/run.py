@@ -15,7 +15,7 @@ from bot.store.database import open_engine
 from bot.store.migrations import migrate
 from fake_gitlab import GitLab
 from tests.harness import Bot, after, replies, virtual_clock, virtual_loop
-from tests.simulation.faults import CALLS, Faults
+from tests.simulation.faults import CALLS, MERGE, Faults
 from tests.simulation.invariants import broken_promises, unanswered
 from tests.simulation.people import TARGETS, People
 from tests.simulation.record import Record
@@ -147,8 +147,11 @@ class Run:
 
     def _race(self, act, mr):
         """Act at the worst moment: just as one of the bot's calls arrives, or has been answered."""
-        stage = self.dice.choice([self.gitlab.before, self.gitlab.after])
-        stage(*self.dice.choice(CALLS), lambda: self.do(act, mr))
+        dice, gitlab = self.dice, self.gitlab
+        if dice.chance(0.5):
+            gitlab.before(*MERGE, lambda: self.do(act, mr))
+        else:
+            gitlab.after(*dice.choice(CALLS), lambda: self.do(act, mr))
 
     def _during_a_stall(self, act, mr, faults):
         """Act while what the bot has read grows old, or while a dead bot's call lives on."""

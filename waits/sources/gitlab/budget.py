@@ -82,8 +82,13 @@ class Budget:
             self.charge()
         else:
             await self._claim(1, project)
-        if (seconds := self._held_until - self._loop.time()) > 0:
+        if self._held_until > self._loop.time():
             self._balance += 1
+        self.heed_hold()
+
+    def heed_hold(self) -> None:
+        """Raise `NotYet` for as long as GitLab wants no calls."""
+        if (seconds := self._held_until - self._loop.time()) > 0:
             raise NotYet("rate_limited", "GitLab is rate limiting.", seconds)
 
     def charge(self) -> None:

@@ -1,0 +1,211 @@
+"""Commands whose webhooks never came, and old ones that must never run again."""
+
+import asyncio
+
+import pytest
+from sqlalchemy import Connection
+from sqlalchemy.exc import OperationalError
+
+from bot.store import audit, projects
+from tests.harness import ask, merge_calls, outcome, pending_on, replies, settle
+
+MERGED = ("ok", None, "merged")
+DAY = 86400
+
+
+@pytest.fixture
+async def unhooked(gitlab, configure):
+    """A bot with no public address."""
+    gitlab.project.hooks.clear()
+    await configure('projects = ["shop/api"]')
+
+
+def results(mr):
+    return [line["result"] for line in replies(mr)]
+
+
+def sweeps(gitlab):
+    return [each for each in gitlab.requests if each.path.endswith("/merge_requests")]
+
+
+async def test_the_bot_works_without_any_webhook(gitlab, unhooked, sweep):
+    mr = gitlab.open_mr(pipeline="running")
+    ask(mr)
+    await sweep()
+    await pending_on(mr, "pipeline_running")
+    mr.pipeline.set_status("success")
+    assert await outcome(mr, timeout=2) == MERGED
+
+
+async def test_overlapping_sweeps_and_a_late_webhook_make_one_reply(gitlab, bot, sweep):
+    mr = gitlab.open_mr(pipeline="failed")
+    await settle(1)
+    gitlab.hook_delays = lambda delivery: [70]
+    ask(mr)
+    for _ in range(3):
+        await sweep(60)
+    assert results(mr) == ["failed"]
+
+
+async def test_a_comment_that_does_not_touch_its_mr_is_found(gitlab, unhooked, sweep):
+    await settle(600)
+    mr = gitlab.open_mr()
+    await settle(58)
+    await sweep(1)
+    note = ask(mr)
+    assert mr.updated_at < note.created_at
+    await settle(60)
+    await sweep()
+    assert results(mr) == ["ok"]
+
+
+async def test_a_quiet_project_costs_one_call_a_sweep(gitlab, unhooked, sweep):
+    for _ in range(5):
+        gitlab.open_mr()
+    await settle()
+    await sweep()
+    gitlab.requests.clear()
+    await sweep()
+    assert len(gitlab.requests) == len(sweeps(gitlab)) == 1
+
+
+@pytest.mark.parametrize("status", [403, 429, 500])
+@pytest.mark.parametrize("call", ["/merge_requests$", "/2/notes$"])
+async def test_the_cursor_moves_only_after_a_complete_pass(
+    gitlab, bot, unhooked, sweep, call, status
+):
+    await sweep()
+    mrs = [gitlab.open_mr() for _ in range(3)]
+    for mr in mrs:
+        ask(mr)
+    await settle(600)
+    gitlab.fail("GET", call, status)
+    await sweep(600)
+    assert mrs[1].state == "opened"
+    await bot.restart()
+    await sweep()
+    assert list(map(results, mrs)) == [["ok"]] * 3
+
+
+async def test_a_deleted_mr_does_not_hold_the_cursor_back(gitlab, bot, unhooked, sweep):
+    gitlab.open_mr()
+    gitlab.fail("GET", "/notes$", 404, times=None)
+    started = gitlab.now()
+    await sweep()
+    assert [each.swept_until for each in await bot.store.run(projects.known)] == [started]
+
+
+async def test_a_slow_pass_is_not_joined_by_another(gitlab, unhooked, sweep):
+    gitlab.before("GET", "/merge_requests$", lambda: asyncio.sleep(30), times=None)
+    for _ in range(4):
+        await sweep()
+    assert len(sweeps(gitlab)) == 1
+
+
+async def test_a_sweep_reads_every_page(gitlab, unhooked, sweep):
+    mrs = [gitlab.open_mr() for _ in range(101)]
+    ask(mrs[-1])
+    await sweep()
+    assert results(mrs[-1]) == ["ok"]
+
+
+@pytest.mark.parametrize(("age", "expected"), [(110, ["ok"]), (130, [])])
+async def test_comments_from_before_the_bot_knew_the_project_are_history(
+    gitlab, configure, sweep, age, expected
+):
+    gitlab.project.hooks.clear()
+    mr = gitlab.open_mr()
+    ask(mr)
+    await settle(age)
+    mr.comment("Anyone?")
+    await configure('projects = ["shop/api"]')
+    await sweep()
+    assert results(mr) == expected
+
+
+async def test_a_listed_project_is_known_from_the_start_even_if_gitlab_is_down(
+    gitlab, unhooked, sweep
+):
+    outage = gitlab.fail("*", "", 502, times=None)
+    mr = gitlab.open_mr()
+    ask(mr)
+    await sweep(600)
+    outage.clear()
+    await sweep()
+    assert results(mr) == ["ok"]
+
+
+async def test_commands_from_hours_of_downtime_are_each_answered(gitlab, bot, sweep):
+    expired, live = gitlab.open_mr(), gitlab.open_mr()
+    await sweep()
+    await bot.kill()
+    ask(expired)
+    await settle(7000)
+    ask(live)
+    await settle(600)
+    await bot.start()
+    await sweep()
+    assert (results(expired), results(live), expired.state) == (["timeout"], ["ok"], "opened")
+
+
+async def test_a_command_that_could_not_be_stored_is_recovered(gitlab, bot, sweep, monkeypatch):
+    def full(connection):
+        raise OperationalError("BEGIN", None, OSError("database or disk is full"))
+
+    mr = gitlab.open_mr()
+    await sweep()
+    with monkeypatch.context() as disk:
+        disk.setattr(Connection, "begin", full)
+        ask(mr)
+        await settle(300)
+        await sweep(300)
+    assert (bot.hook.attempts[-1].status, merge_calls(gitlab)) == (503, [])
+    await sweep()
+    assert results(mr) == ["ok"]
+
+
+async def test_a_project_whose_webhooks_stopped_is_polled(gitlab, bot, sweep):
+    mr = gitlab.open_mr(pipeline="running")
+    await settle(1)
+    bot.hook.disable()
+    ask(mr)
+    await settle(1)
+    await sweep()
+    mr.pipeline.set_status("success")
+    assert await outcome(mr, timeout=2) == MERGED
+
+
+async def kept(bot):
+    return [each["iid"] for each in await bot.store.run(audit.records, limit=9, newest_first=False)]
+
+
+async def test_pruning_keeps_what_is_recent_or_unfinished(gitlab, bot):
+    old, recent, waiting = gitlab.open_mr(), gitlab.open_mr(), gitlab.open_mr("running")
+    ask(old)
+    await settle(2 * DAY)
+    ask(recent)
+    await settle(89 * DAY)
+    ask(waiting)
+    await pending_on(waiting)
+    await bot.keeper.shift.prune()
+    assert await kept(bot) == [recent.iid, waiting.iid]
+
+
+@pytest.mark.parametrize("then", ["go on", "restart with a longer retention"])
+async def test_a_pruned_comment_never_runs_again(gitlab, bot, configure, sweep, then):
+    mr = gitlab.open_mr(pipeline="failed")
+    note = ask(mr)
+    await settle(91 * DAY)
+    [delivery] = (a.delivery for a in bot.hook.attempts if note.body in str(a.delivery.payload))
+    await bot.keeper.shift.prune()
+    assert await kept(bot) == []
+    if then != "go on":
+        await configure('retention = "365d"')
+
+    mr.pipeline.set_status("success")
+    mr.comment("Is this still wanted?")
+    await gitlab.webhooks.send(delivery)
+    await sweep()
+    assert (results(mr), merge_calls(gitlab)) == (["failed"], [])
+    assert await outcome(mr, ask(mr)) == MERGED
+    assert results(mr) == ["failed", "ok"]
