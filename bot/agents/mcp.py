@@ -90,7 +90,7 @@ class _Tools:
                 changed.take()
                 if lines:
                     break
-                said = wait.state and redact(wait.state.message, self._sources.environ)
+                said = redact(wait.state.message, self._sources.environ) if wait.state else None
                 await context.session.report_progress(progress, message=said)
         except asyncio.CancelledError:
             wait.stop(_CANCELLED)

@@ -25,6 +25,8 @@ _ABOUT = "Watch the bot at work on a bundled fake GitLab. It needs no account an
 
 _BY_HAND = """
     The fake GitLab is at {gitlab} and the bot at {bot}. Ctrl-C stops both.
+    Open the bot's address in a browser. Any user name will do, with the password {password}
+
     In another terminal, ask for a merge while the pipeline runs, let it pass, and look:
 
       curl {control}/comment --data-urlencode 'body=@pinmerge /merge {sha}'
@@ -47,9 +49,11 @@ def main(arguments: list[str]) -> int:
 
 
 async def _demo(folder: str, keep: bool) -> int:
-    secret = secrets.token_urlsafe()
+    secret, password = secrets.token_urlsafe(), secrets.token_hex(8)
     settings = Settings.model_construct(
-        webhook_secret=SecretStr(secret), database_url=SecretStr(f"sqlite:///{folder}/demo.db")
+        webhook_secret=SecretStr(secret),
+        api_token=SecretStr(password),
+        database_url=SecretStr(f"sqlite:///{folder}/demo.db"),
     )
     async with GitLab().serve() as gitlab:
         environ = {"GITLAB_URL": gitlab.url, "GITLAB_TOKEN": gitlab.users["pinmerge"].token}
@@ -65,7 +69,7 @@ async def _demo(folder: str, keep: bool) -> int:
             _say(f"All {len(_STORIES)} stories ended as they should.")
             if keep:
                 stopping = stop_signal()
-                _say(_instructions(gitlab, bot))
+                _say(_instructions(gitlab, bot, password))
                 await stopping.wait()
     return 0
 
@@ -138,7 +142,7 @@ async def _red(gitlab: GitLab) -> None:
 _STORIES = (_ready, _pipeline, _push, _conflict, _red)
 
 
-def _instructions(gitlab: GitLab, bot: str) -> str:
+def _instructions(gitlab: GitLab, bot: str, password: str) -> str:
     mr, other = gitlab.open_mr(pipeline="running"), gitlab.open_mr()
     # The other terminal has neither this one's folder nor its virtual environment.
     script = os.path.abspath(sys.argv[0])
@@ -146,6 +150,7 @@ def _instructions(gitlab: GitLab, bot: str) -> str:
     return dedent(_BY_HAND).format(
         gitlab=gitlab.url,
         bot=bot,
+        password=password,
         control=f"{gitlab.url}/-/fake/mrs/{mr.iid}",
         sha=mr.head[:8],
         token=gitlab.users["alice"].token,

@@ -1,5 +1,4 @@
 import asyncio
-import logging
 import os
 
 import uvloop
@@ -8,6 +7,7 @@ from bot.cli import STOP_SIGNALS
 from bot.cli.arguments import Parser
 from bot.cli.failures import explains_failures
 from bot.config import Config, load_config
+from bot.logs import log, start_logging
 from bot.server.serving import serving
 from bot.settings import Settings
 
@@ -15,9 +15,8 @@ _ABOUT = """Run the bot that merges on a comment.
 
 It needs GITLAB_URL, GITLAB_TOKEN and PINMERGE_WEBHOOK_SECRET, and takes GitLab's webhooks at
 /webhook. Requests are kept in PINMERGE_DATABASE_URL (default: sqlite:///pinmerge.db).
+PINMERGE_API_TOKEN turns on the page at / and the API at /v1.
 """
-
-log = logging.getLogger("pinmerge")
 
 
 @explains_failures
@@ -26,9 +25,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--config", metavar="FILE", help="settings (default: PINMERGE_CONFIG)")
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", default=8080, type=int, help="default: %(default)s")
+    parser.add_argument("--log-format", default="text", type=str.lower, choices=("text", "json"))
     given = parser.read(arguments)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    start_logging(given.log_format, os.environ)
     settings = Settings()
     uvloop.run(
         _serve(settings, load_config(given.config or settings.config), given.host, given.port)

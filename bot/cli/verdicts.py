@@ -6,16 +6,16 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, TextIO
+from typing import Any, NoReturn
 
 from bot.cli import STOP_SIGNALS
 from bot.cli.arguments import Parser
+from bot.cli.progress import Progress, write
 from waits.core.engine import Wait
 from waits.core.secrets import redact
 from waits.core.spec import TIMEOUT, Sources
-from waits.core.verdict import Pending, Result, Stop, Verdict, cancelled, dumps, unexpected
+from waits.core.verdict import Result, Stop, Verdict, cancelled, dumps, unexpected
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,13 @@ def _load_quickly(prepare: Callable[[], Errand]) -> Errand:
 
 
 async def _run(condition: str | None, errand: Errand) -> NoReturn:
-    def report(state: Pending) -> None:
-        if not errand.quiet:
-            _say(f"{state.reason}: {redact(state.message, os.environ)}", sys.stderr)
-
     def interrupt(number: signal.Signals) -> None:
         received.append(number)
         wait.stop(cancelled("interrupted", f"Stopped by {number.name}."))
 
-    wait = Wait(errand.timeout, report=report)
+    wait = Wait(errand.timeout)
+    progress = Progress(wait, None if errand.quiet else sys.stderr)
+    wait.report = progress.report
     received: list[int] = []
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
@@ -75,6 +73,7 @@ async def _run(condition: str | None, errand: Errand) -> NoReturn:
         verdict = stop.verdict
     except Exception as exception:
         verdict = unexpected(exception)
+    progress.clear()
     interrupted = received and verdict.result is Result.CANCELLED
     _exit(condition, verdict, wait.elapsed, 128 + received[0] if interrupted else None)
 
@@ -83,13 +82,6 @@ def _exit(
     condition: str | None, verdict: Verdict, elapsed: float = 0, code: int | None = None
 ) -> NoReturn:
     verdict = replace(verdict, message=redact(verdict.message, os.environ))
-    _say(dumps(verdict.line(condition, elapsed)), sys.stdout)
+    write(dumps(verdict.line(condition, elapsed)) + "\n", sys.stdout)
     # An orderly exit would wait for threads that cannot be cancelled, such as a DNS look-up.
     os._exit(code or verdict.result.exit_code)
-
-
-def _say(line: str, stream: TextIO | None) -> None:
-    if stream is None:  # closed by the caller, and `print` would turn to stdout instead
-        return
-    with suppress(OSError):  # a reader that has gone changes neither the merge nor the exit code
-        print(" ".join(line.splitlines()), file=stream, flush=True)

@@ -12,6 +12,7 @@ from bot.keeper.admission import Admission
 from bot.keeper.desk import Desk
 from bot.keeper.events import Event
 from bot.keeper.ledger import Ledger
+from bot.keeper.meters import Meters
 from bot.keeper.replies import Replies
 from bot.keeper.roster import Roster
 from bot.keeper.served import ServedWaits
@@ -46,6 +47,8 @@ class Keeper:
         self.roster = Roster(self.gitlab, store, config, clock)
         sources.shared(Config, lambda: config)  # where plans are looked up
         self.admission = Admission(config, api_token)
+        self.meters = Meters()
+        self.gitlab.api.on_call = lambda status: self.meters.gitlab_calls.labels(status).inc()
         self.pollers = Topics()
         """Those who wait for news of a served wait. A topic is its id, or `EVERY_WAIT`."""
         self.is_closing = False
@@ -62,7 +65,7 @@ class Keeper:
         """Run the workers, on a `store` that works only as long as nobody else can."""
         ledger = Ledger(store, Replies(self.gitlab, store, self.roster), self.now)
         desk = Desk(self.gitlab, self.sources, self.config, store, self.roster, ledger, self.now)
-        shift = Shift(desk, ServedWaits(desk, self.admission, self._wait_has_changed))
+        shift = Shift(desk, ServedWaits(desk, self.admission, self.meters, self._wait_has_changed))
         try:
             await shift.resume()
         except BaseException:

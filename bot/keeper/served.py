@@ -1,7 +1,6 @@
 """Running the waits that were asked for through the API."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
@@ -9,6 +8,8 @@ from functools import partial
 
 from bot.keeper.admission import Admission
 from bot.keeper.desk import Desk
+from bot.keeper.meters import Meters
+from bot.logs import log, log_state
 from bot.store import waits
 from bot.store.waits import ServedWait
 from waits.core.engine import Wait, persist
@@ -19,14 +20,15 @@ WITHDRAWN = cancelled("withdrawn", "The wait was cancelled.")
 
 _ASK_GITLAB = ("mergeable", "merged", "ci")
 
-log = logging.getLogger("pinmerge")
-
 
 class ServedWaits:
-    def __init__(self, desk: Desk, admission: Admission, changed: Callable[[str], None]) -> None:
+    def __init__(
+        self, desk: Desk, admission: Admission, meters: Meters, changed: Callable[[str], None]
+    ) -> None:
         """`changed` gets the id of each wait whose new state is stored."""
         self._desk = desk
         self._admission = admission
+        self._meters = meters
         self._changed = changed
         self._running: dict[str, Wait] = {}
 
@@ -86,8 +88,8 @@ class ServedWaits:
         return line_of(stored, state, self._desk.now())
 
     def _announce(self, stored: ServedWait, line: Line) -> None:
-        state = "/".join(filter(None, (line["result"], line.get("reason"))))
-        log.info("wait %s %s: %s", stored.id, stored.condition, state)
+        log_state(f"wait {stored.id} {stored.condition}", line, wait=stored.id)
+        self._meters.count(line)
         self._changed(stored.id)
 
 

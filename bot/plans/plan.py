@@ -53,7 +53,7 @@ class Plan:
         for step in self.steps[len(lines) :]:
             condition = _condition(step)
             where = f"Step {len(lines) + 1} of {len(self.steps)} in {self.name} ({condition})"
-            part = wait.part(partial(self._report, wait, where, lines))
+            part = wait.part(partial(self._report, wait, where, condition, lines))
             part.enter(Pending("starting", "It has just started."))
             try:
                 verdict = await load_step(step, commit, project).run(part, sources)
@@ -77,8 +77,8 @@ class Plan:
             return landed(merged, _NO_COMMIT.adding(plan=self.name, steps=[]))
         return landed(merged, await self.run(wait, sources, commit, project, done))
 
-    def _report(self, wait: Wait, where: str, lines: list[Line], state: Pending) -> None:
-        fields = {**state.fields, "plan": self.name, "steps": list(lines)}
+    def _report(self, wait: Wait, where: str, step: str, lines: list[Line], state: Pending) -> None:
+        fields = {**state.fields, "plan": self.name, "step": step, "steps": list(lines)}
         wait.enter(replace(state, message=f"{where}: {state.message}", fields=fields))
 
 

@@ -129,9 +129,7 @@ def _add_requests(router: APIRouter, keeper: Keeper) -> None:
     @router.get("/requests/{id}")
     async def get_request(id: RowId) -> dict[str, Any]:
         """One of them."""
-        for record in await keeper.store.run(
-            audit.records, requests.c.id == id, limit=1, newest_first=True
-        ):
+        if record := await keeper.store.run(audit.record, id):
             return record
         raise Stop(invalid("not_found", "There is no such request."))
 

@@ -7,6 +7,8 @@ from fastapi.responses import PlainTextResponse
 
 from bot.keeper.keeper import Keeper
 from bot.server.api import add_api
+from bot.server.metrics import scrape
+from bot.server.page import add_page
 from bot.server.webhook import STORE_PATIENCE, Receiver
 from bot.settings import Settings
 from waits.core.verdict import NotYet
@@ -17,6 +19,7 @@ def create_app(keeper: Keeper, settings: Settings) -> FastAPI:
     app.add_route("/webhook", Receiver(keeper, settings).receive, ["POST"])
     if token := settings.api_token.get_secret_value():
         add_api(app, keeper, token)
+        add_page(app, keeper, token)
 
     @app.get("/healthz", include_in_schema=False)
     async def healthz() -> Response:
@@ -29,5 +32,9 @@ def create_app(keeper: Keeper, settings: Settings) -> FastAPI:
         except (NotYet, TimeoutError):
             return PlainTextResponse("the database does not work\n", 503)
         return PlainTextResponse("ok\n")
+
+    @app.get("/metrics", include_in_schema=False)
+    async def metrics() -> Response:
+        return await scrape(keeper)
 
     return app

@@ -1,5 +1,6 @@
 """The API token."""
 
+import base64
 import hmac
 
 from fastapi import Request
@@ -8,6 +9,16 @@ from fastapi import Request
 def bears(request: Request, token: str) -> bool:
     scheme, given = _credentials(request)
     return scheme == "bearer" and hmac.compare_digest(given, token.encode())
+
+
+def is_signed_in(request: Request, token: str) -> bool:
+    """As a browser does it: the token is the password, and the user's name does not matter."""
+    scheme, given = _credentials(request)
+    try:
+        password = base64.b64decode(given).partition(b":")[2]
+    except ValueError:
+        return False
+    return scheme == "basic" and hmac.compare_digest(password, token.encode())
 
 
 def _credentials(request: Request) -> tuple[str, bytes]:

@@ -30,6 +30,11 @@ class Receiver:
         self._signer = signer(settings.webhook_signing_token.get_secret_value())
 
     async def receive(self, request: Request) -> Response:
+        response = await self._answer(request)
+        self._keeper.meters.webhooks.labels(response.status_code).inc()
+        return response
+
+    async def _answer(self, request: Request) -> Response:
         sent = request.headers.get("x-gitlab-token", "").encode("latin-1")
         knows_secret = bool(self._secret) and hmac.compare_digest(sent, self._secret)
         if not knows_secret and not (self._signer and "webhook-signature" in request.headers):

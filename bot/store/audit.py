@@ -27,6 +27,10 @@ def records(
     return [_record(request, histories[request.id]) for request in found]
 
 
+def record(db: Connection, id: int) -> Record | None:
+    return next(iter(records(db, requests.c.id == id, limit=1, newest_first=True)), None)
+
+
 def matching(project: str | None, since: datetime | None) -> list[ColumnElement[bool]]:
     # By id too, since a request keeps the path that its project had at the time.
     ids = select(projects.c.id).where(projects.c.path == project)

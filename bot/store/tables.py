@@ -83,6 +83,7 @@ requests = Table(
     Column("replied", Integer, nullable=False),
     UniqueConstraint("project_id", "iid", "note_id", name="one_request_per_comment"),
     Index("requests_by_stage", "stage", "id"),
+    Index("requests_by_change", "stage", "changed_at"),
     sqlite_autoincrement=True,
 )
 

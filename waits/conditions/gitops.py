@@ -39,6 +39,11 @@ class Gitops(ClusterSpec):
         if self.project and self.repo:
             reject("Give either --project or --repo.")
 
+    def projects(self, sources: Sources) -> list[str]:
+        if self.repo:
+            return []
+        return [locate_project(self.project, GitLab.of(sources).account, None)]
+
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
         if self.repo:
             await git.check_repository(self.repo)

@@ -104,10 +104,16 @@ TIMEOUT = Option(
 )
 
 
+def parse_text(text: str) -> str:
+    if text.isspace():
+        raise ValueError("it is blank")
+    return text.strip()
+
+
 def option(
     metavar: str,
     help: str,
-    parse: Callable[[str], Any] = str.strip,
+    parse: Callable[[str], Any] = parse_text,
     *,
     default: Any = MISSING,
     short: str | None = None,

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import httpx
 
 from waits.core.readings import Readings
-from waits.core.verdict import NotYet, Verdict, denied, error, invalid
+from waits.core.verdict import NotYet, Stop, Verdict, denied, error, invalid
 from waits.sources.gitlab.account import Account
 from waits.sources.gitlab.budget import Budget
 from waits.sources.gitlab.slots import Slots
@@ -40,6 +40,8 @@ class Api:
     ) -> None:
         self.account = account
         self.budget = budget or Budget(per_minute=None)
+        self.on_call: Callable[[str], object] = lambda status: None
+        """Told the HTTP status of each call, or "none"."""
         self._slots = Slots()
         self._readings = Readings()
         self._http = open_client(
@@ -113,8 +115,13 @@ class Api:
         return await self._readings.share(key, lambda: self.send("GET", path, params=params))
 
     async def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
-        with reaching("GitLab"):
-            response = await self._http.request(method, path, **options)
+        try:
+            with reaching("GitLab"):
+                response = await self._http.request(method, path, **options)
+        except (NotYet, Stop):
+            self.on_call("none")
+            raise
+        self.on_call(str(response.status_code))
         # The general throttle answers in plain text; one endpoint's own limit answers in JSON.
         if response.status_code == 429 and not response.content.startswith(b"{"):
             self.budget.hold(retry_after(response))

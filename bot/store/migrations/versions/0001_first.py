@@ -52,6 +52,7 @@ def upgrade() -> None:
         sa.Column("replied", sa.Integer, nullable=False),
         sa.UniqueConstraint("project_id", "iid", "note_id", name="one_request_per_comment"),
         sa.Index("requests_by_stage", "stage", "id"),
+        sa.Index("requests_by_change", "stage", "changed_at"),
         sqlite_autoincrement=True,
     )
     op.create_table(

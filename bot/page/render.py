@@ -1,0 +1,63 @@
+"""From the store's rows to HTML. Titles and job names are others' text, and stay text."""
+
+from datetime import datetime
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from bot.gate.freeze import frozen_until
+from bot.gate.policy import Policy
+from bot.store.projects import KnownProject
+from waits.core.times import DAY, HOUR, MINUTE, iso
+
+_TONES = {"ok": "good", "pending": "busy", "cancelled": "idle", "closed": "idle"}
+_NEEDS_A_PERSON = ("blocked", "head_moved", "not_in_time", "timeout")
+
+
+def render(template: str, **values: object) -> str:
+    return _templates().get_template(template).render(values)
+
+
+def holds(project: KnownProject, policy: Policy | None, now: datetime) -> list[str]:
+    """What keeps the bot from merging in this project."""
+    if policy is None:
+        return ["not served"]
+    until = frozen_until(policy.freeze, now)
+    states = (
+        "paused" if project.paused else "",
+        f"frozen until {until:%a %d %b %H:%M %Z}" if until else "",
+        "shadow" if policy.shadow else "",
+    )
+    return list(filter(None, states))
+
+
+def distance(instant: datetime, now: datetime) -> str:
+    seconds = (instant - now).total_seconds()
+    for unit, length in (("d", DAY), ("h", HOUR), ("min", MINUTE), ("s", 1)):
+        if abs(seconds) >= 2 * length:
+            amount = f"{abs(seconds) // length:.0f} {unit}"
+            return f"in {amount}" if seconds > 0 else f"{amount} ago"
+    return "just now"
+
+
+def _tone(result: str) -> str:
+    return "warn" if result in _NEEDS_A_PERSON else _TONES.get(result, "bad")
+
+
+def _is_web_url(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(("https://", "http://"))
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["holds"] = holds
+    templates.filters.update(distance=distance, iso=iso, instant=datetime.fromisoformat, tone=_tone)
+    templates.tests["web_url"] = _is_web_url
+    return templates

@@ -1,0 +1,73 @@
+"""What is going on right now, for the page and the metrics."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from sqlalchemy import Connection, Select, func, select
+
+from bot.store import audit
+from bot.store.projects import KnownProject
+from bot.store.requests import Request
+from bot.store.tables import projects, requests, waits
+from bot.store.waits import ServedWait
+
+T = TypeVar("T")
+
+PAGE = 25
+
+_LIVE = requests.c.stage.in_(("waiting", "merging", "landed"))
+_OPEN = waits.c.finished_at.is_(None)
+
+
+@dataclass(frozen=True)
+class Paged(Generic[T]):
+    items: list[T]
+    number: int
+    has_more: bool
+
+
+@dataclass(frozen=True)
+class Backlog:
+    count: int
+    oldest: datetime | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    backlogs: Mapping[str, Backlog]
+    projects: Paged[KnownProject]
+    waiting: Paged[Request]
+    waits: Paged[ServedWait]
+    verdicts: Paged[Request]
+
+
+def backlogs(db: Connection) -> dict[str, Backlog]:
+    queries = {
+        "request": select(func.count(), func.min(requests.c.asked_at)).where(_LIVE),
+        "wait": select(func.count(), func.min(waits.c.created_at)).where(_OPEN),
+    }
+    return {kind: Backlog(*db.execute(query).one()) for kind, query in queries.items()}
+
+
+def read(db: Connection, project: str | None, numbers: Mapping[str, int]) -> Overview:
+    """`numbers` says which page of each list is wanted."""
+
+    def page(name: str, row: Callable[..., T], query: Select[Any]) -> Paged[T]:
+        number = numbers.get(name, 1)
+        rows = db.execute(query.offset((number - 1) * PAGE).limit(PAGE + 1)).mappings().all()
+        return Paged([row(**each) for each in rows[:PAGE]], number, len(rows) > PAGE)
+
+    known = select(projects).where(*([projects.c.path == project] if project else []))
+    asked = select(requests).where(*audit.matching(project, None))
+    # A cancel that worked has no reply of its own: it shows as the verdict of what it withdrew.
+    ended = asked.where(requests.c.stage == "done", requests.c.revision > 0)
+    in_lanes = requests.c.project, requests.c.target, requests.c.id
+    return Overview(
+        backlogs(db),
+        page("projects", KnownProject, known.order_by(projects.c.path)),
+        page("waiting", Request, asked.where(_LIVE).order_by(*in_lanes)),
+        page("waits", ServedWait, select(waits).where(_OPEN).order_by(waits.c.created_at)),
+        page("verdicts", Request, ended.order_by(requests.c.changed_at.desc())),
+    )
