@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import time
@@ -33,8 +34,10 @@ def main(arguments: list[str]) -> int:
 
 
 def _guard() -> None:
+    gc.disable()
     from bot.agents.guard.hook import LARGEST_INPUT, answer
 
     payload = sys.stdin.buffer.read(LARGEST_INPUT + 1)
     if len(payload) <= LARGEST_INPUT and (refusal := answer(payload, time.time(), os.environ)):
         print(refusal, flush=True)
+    gc.freeze()  # spares the collection at exit

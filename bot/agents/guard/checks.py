@@ -5,6 +5,7 @@ import re
 from bot.agents.guard.grammar import Command
 from bot.agents.guard.options import Options
 from bot.agents.guard.requests import GLAB, request_of
+from bot.agents.guard.script import unfold
 from bot.agents.guard.words import MARK
 
 OTHER = "other"
@@ -45,7 +46,9 @@ _GLAB_CI = _names("status get list view trace")
 _PROBES = _names(
     "pgrep pidof ps lsof ss netstat pg_isready journalctl ping dig nslookup squeue qstat"
 )
-_PROBING_VERBS = _names("status is-active ps logs inspect ping health")
+_PROBING_VERBS = _names("status is-active ping health")
+_CONTAINERS = _names("docker docker-compose podman nerdctl")
+_TAKE_PATHS = _names("mkdir rm rmdir cp mv touch tar zip find chmod chown ln rsync pytest")
 
 
 class Check:
@@ -61,7 +64,7 @@ def check_of(command: Command) -> Check | None:
         return None  # its output is the input of real work
     if "--help" in command.words:
         return None
-    return _on_the_web(command) or _in_gitlab(command) or _in_cluster(command) or _nearby(command)
+    return _here(command) or _elsewhere(command)
 
 
 def consumers(command: Command) -> list[Command]:
@@ -97,6 +100,8 @@ def file_read_by(command: Command) -> str | None:
     options = reader_options(command)
     if command.program in ("sed", "yq") and options.has("-i --in-place"):
         return None
+    if command.program in ("jq", "yq") and options.has("-n --null-input"):
+        return None
     has_script = options.has("--regexp") or options.value("-e -f")
     files = options.operands[0 if has_script else _READERS[command.program][1] :]
     if command.program in GREPS and options.has("-r -R --recursive"):
@@ -104,6 +109,10 @@ def file_read_by(command: Command) -> str | None:
     path = files[-1] if files else command.input_file
     sampled = ("/proc/", "/sys/", "/dev/", "-", MARK + "<(")
     return path if path and not path.startswith(sampled) else None
+
+
+def _here(command: Command) -> Check | None:
+    return _on_the_web(command) or _in_gitlab(command) or _in_cluster(command) or _nearby(command)
 
 
 def _on_the_web(command: Command) -> Check | None:
@@ -166,13 +175,17 @@ def _in_cluster(command: Command) -> Check | None:
     if verb in ("get", "describe") or (verb, noun) == ("rollout", "status"):
         kind, _ = cluster_object(options)
         wait = next((wait for wait, kinds in _WAIT_FOR_KIND.items() if kind in kinds), OTHER)
-        # People describe an object to find a fault, and save one to change it.
+        if command.saves and wait == OTHER:
+            return None  # a copy of the object, not a look at it
+        # People describe an object to find a fault.
         counted = verb == "rollout" or (verb == "get" and wait != OTHER and not command.saves)
         return Check(command, wait, counted=counted)
     return None
 
 
 def _nearby(command: Command) -> Check | None:
+    if (command.input_file or "").startswith("/dev/tcp/"):
+        return Check(command, OTHER)
     if file_read_by(command):
         return Check(command, "file")
     program, words = command.program, command.words[1:4]
@@ -183,6 +196,7 @@ def _nearby(command: Command) -> Check | None:
         return Check(command, OTHER) if looks else None
     probes = (
         program in _PROBES
+        or (program in _CONTAINERS and bool({"ps", "logs", "inspect"} & {*words[:2]}))
         or (program == "kill" and "-0" in words)
         or (program in ("nc", "ncat") and Options(words, "").has("-z"))
         or (program in ("aws", "gcloud", "az") and any(w.startswith("describe") for w in words))
@@ -191,4 +205,15 @@ def _nearby(command: Command) -> Check | None:
     return Check(command, OTHER) if probes else None
 
 
-_TAKE_PATHS = _names("mkdir rm rmdir cp mv touch tar zip find chmod chown ln rsync pytest")
+def _elsewhere(command: Command) -> Check | None:
+    """A check that ssh or an `exec` runs on another machine or in a container."""
+    words = command.words
+    if command.program in {"kubectl", *_CONTAINERS} and "exec" in words:
+        words = words[words.index("exec") :]
+    elif command.program != "ssh":
+        return None
+    remote = Options(words[1:], "-i -p -o -l -J -F -n -c -u -e -w", leading=True).operands[1:]
+    remote = remote[remote.index("--") + 1 :] if "--" in remote else remote
+    inner = [each for each in unfold(" ".join(remote)) if each.program not in IDLE]
+    looks = inner and _here(inner[0]) and all(e.program in FILTERS for e in inner[1:])
+    return Check(command, OTHER) if looks else None

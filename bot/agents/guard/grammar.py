@@ -144,7 +144,7 @@ class Parser(Words):
             command.input_text = target
         elif "<<" in operator:
             self._documents.append((command, target.replace(MARK, ""), operator.endswith("-")))
-        elif operator == "<":
+        elif operator == "<" or target.startswith("/dev/tcp/"):
             command.input_file = target
         elif operator.lstrip("1&") in (">", ">>", ">|") and not target.startswith("/dev/"):
             command.saves = True

@@ -3,9 +3,8 @@
 import fcntl
 import os
 from collections.abc import Mapping
-from hashlib import blake2b
+from zlib import crc32
 
-from bot.agents.guard.grammar import Command
 from bot.agents.guard.rules import Breach, Turn
 
 WINDOW = 120
@@ -28,7 +27,7 @@ def third_check(
     checks = {
         _hash(place, folders, check.command.assignments, check.command.words): check
         for check in turn.checks.values()
-        if check.counted and not _walks_a_list(check.command)
+        if check.counted and not turn.walks[check.command]
     }
     marks = [mark for _, mark in seen]
     repeated = [check for mark, check in checks.items() if marks.count(mark) >= ALLOWED]
@@ -60,9 +59,6 @@ def remembering(turn: Turn, place: str, now: float, environ: Mapping[str, str]) 
     return breach
 
 
-def _walks_a_list(command: Command) -> bool:
-    return any(command.variables & block.varying for block in command.within)
-
-
 def _hash(*parts: object) -> str:
-    return blake2b(ascii(parts).encode(), digest_size=12).hexdigest()
+    # hashlib would load OpenSSL, and 32 bits tell the checks of two minutes apart.
+    return f"{crc32(ascii(parts).encode()):08x}"

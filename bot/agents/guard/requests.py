@@ -36,6 +36,8 @@ class Request:
             self.project, self.resource = found.groups()
         elif found := re.search(r"\0/((?:merge_requests|pipelines)\b.*)", path):
             self.resource = found[1]  # a variable holds the project's address
+        elif found := re.search(r"(?i)[{_]mr(?:_\w+)?\}\0/(merge|notes)$", path):
+            self.resource = f"merge_requests/MR/{found[1]}"  # or the MR's, as in $MR_URL/merge
 
     @property
     def reads(self) -> bool:

@@ -4,7 +4,7 @@ from bot.agents.guard.checks import FILTERS, IDLE, OTHER, Check, check_of, consu
 from bot.agents.guard.grammar import Block, Command, parse
 from bot.agents.guard.merges import merges_unpinned, quick_action
 from bot.agents.guard.script import unfold
-from bot.agents.guard.words import MARK, Unreadable
+from bot.agents.guard.words import MARK
 
 SHORT = 200
 SETTLING = 5
@@ -18,16 +18,15 @@ class Breach:
 
 
 class Turn:
-    """One command line of an agent. What cannot be read has no commands, and so breaks no rule."""
+    """One command line of an agent."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        try:
-            self.commands = unfold(text)
-        except (Unreadable, RecursionError):
-            self.commands = []
+        self.commands = unfold(text)
         self.checks = {each: check for each in self.commands if (check := check_of(each))}
         self._fed = {each.feeds for each in self.commands}
+        self.walks = self._walks()
+        """The loops in which a command looks at something else each round, as in a list."""
 
     def unpinned_merge(self) -> Breach | None:
         for command in self.commands:
@@ -57,11 +56,8 @@ class Turn:
         return None
 
     def _polled_in(self, loop: Block, commands: list[Command]) -> Check | None:
-        if any(each.program == "cd" and each.variables & loop.varying for each in commands):
-            return None
-        # What differs in each round is a walk through a list, paced by the sleep.
-        checks = [self.checks[each] for each in commands if each in self.checks]
-        checks = [each for each in checks if not each.command.variables & loop.varying]
+        same = [each for each in commands if loop not in self.walks[each]]
+        checks = [self.checks[each] for each in same if each in self.checks]
         works = any(self._works(each) and each.within[-1] is loop for each in commands)
         if works:  # then a file or a process is looked at for that work, unless it ends the loop
             checks = [each for each in checks if each.wait not in ("file", OTHER) or _decides(each)]
@@ -69,12 +65,16 @@ class Turn:
 
     def _sleep_then_check(self) -> Breach | None:
         sleep = None
+        busy = {
+            block for each in self.commands if each.program not in IDLE for block in each.within
+        }
         for command in self.commands:
             check = self.checks.get(command)
             if _sleeps(command):
                 sleep = command
-            elif sleep and check and _is_awaited(check, sleep):
-                return Breach("sleep_then_check", check)
+            elif sleep and check and _is_awaited(check, sleep, busy):
+                if self.walks[command].isdisjoint(sleep.within):
+                    return Breach("sleep_then_check", check)
             elif self._works(command):
                 sleep = None
         return None
@@ -84,6 +84,14 @@ class Turn:
             return None
         # As typed, since `sudo -n true` and `x=1; echo $x` do find something out.
         return Breach("empty_turn") if all(map(_says_nothing, parse(self.text))) else None
+
+    def _walks(self) -> dict[Command, set[Block]]:
+        walks, moved = {}, set[Block]()
+        for each in self.commands:
+            walks[each] = {b for b in each.within if b in moved or each.variables & b.varying}
+            if each.program == "cd" or (self._works(each) and each.program not in IDLE):
+                moved |= walks[each]  # what follows sees another folder, or this round's work
+        return walks
 
     def _works(self, command: Command) -> bool:
         if command in self.checks or command.words[:2] == ["git", "fetch"]:
@@ -100,12 +108,10 @@ def _decides(check: Check) -> bool:
     return check.command.within[-1].kind == "condition"
 
 
-def _is_awaited(check: Check, sleep: Command) -> bool:
+def _is_awaited(check: Check, sleep: Command, busy: set[Block]) -> bool:
     command = check.command
-    if command.within[: len(sleep.within)] != sleep.within:
-        return False  # the sleep belongs to a loop or a branch that has ended
-    if any(command.variables & block.varying for block in sleep.within):
-        return False
+    if any(each.kind == "arm" or each in busy for each in {*sleep.within} - {*command.within}):
+        return False  # the sleep belongs to a branch, or paces a loop, that has ended
     if check.wait == "file":
         return all(each.words for each in consumers(command))  # TOKEN=$(cat file) is no look
     seconds = "".join(sleep.words[1:2]).removesuffix("s").partition(".")[0] or "0"

@@ -32,7 +32,11 @@ _DECLARES = ("export", "local", "declare", "readonly", "typeset")
 
 
 def unfold(text: str) -> list[Command]:
-    return _Shell().run(text)
+    """What cannot be read has no commands, and so breaks no rule."""
+    try:
+        return _Shell().run(text)
+    except (Unreadable, RecursionError):
+        return []
 
 
 class _Shell:
@@ -54,6 +58,7 @@ class _Shell:
         self._expand(command)
         _unwrap(command)
         self._assign(command)
+        _pass_text_on(command)
         if (script := self._inner_script(command)) is None:
             return [command]
         watch = [Block("watch")] if command.program == "watch" else []
@@ -94,8 +99,7 @@ class _Shell:
         if typed and typed[0].startswith(MARK) and MARK not in command.words[0]:
             command.words[:1] = command.words[0].split()  # K="kubectl -n shop"; $K get pods
         for word in [*typed, *command.words, command.input_file or ""]:
-            for expansion in word.split(MARK)[1::2]:
-                command.variables.update(re.findall(r"\w+", expansion))
+            command.variables |= _variables_in(word)
 
     def _filled(self, word: str) -> str:
         parts = word.split(MARK)
@@ -105,27 +109,35 @@ class _Shell:
         return "".join(parts)
 
     def _assign(self, command: Command) -> None:
-        changed = []
-        if command.program in ("read", "let"):
-            changed = re.findall(r"\w+", " ".join([*command.words[1:], "REPLY"]))
+        if command.program in ("read", "let", "shift"):
+            self._vary(command, *re.findall(r"\w+", " ".join(command.words[1:])), "REPLY", "1")
         elif not command.words or command.program in _DECLARES:
             for assignment in [*map(self._filled, command.assignments), *command.words[1:]]:
                 name, _, value = assignment.partition("=")
-                computed = any(not each.startswith("${") for each in value.split(MARK)[1::2])
-                if computed or re.search(SECRET_NAME, name):
-                    changed.append(name)
+                if re.search(SECRET_NAME, name):
+                    # Its value is never filled in, and a renewed token makes no check another.
+                    if any(_variables_in(value) & block.varying for block in command.within):
+                        self._vary(command, name)
+                elif any(not each.startswith("${") for each in value.split(MARK)[1::2]):
+                    self._vary(command, name)
                 elif name.isidentifier():
                     self._values[name] = value
-        for name in changed:
+
+    def _vary(self, command: Command, *names: str) -> None:
+        for name in names:
             self._values.pop(name, None)
         for block in command.within:
-            block.varying.update(name for name in changed if not re.search(SECRET_NAME, name))
+            block.varying.update(names)
 
     def _spend(self, text: str) -> str:
         self._left -= len(text)
         if self._left < 0:
             raise Unreadable("it is too long")
         return text
+
+
+def _variables_in(word: str) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(word.split(MARK)[1::2]))) if MARK in word else set()
 
 
 def _unwrap(command: Command) -> None:
@@ -138,6 +150,16 @@ def _unwrap(command: Command) -> None:
         if not words or (command.program == "command" and options.has("-v -V")):
             return
         command.words = words
+
+
+def _pass_text_on(command: Command) -> None:
+    if not command.feeds or command.feeds.input_text is not None:
+        return
+    if command.program in ("echo", "printf"):
+        text = " ".join(Options(command.words[1:], "", leading=True).operands)
+        command.feeds.input_text = text.replace("\\n", "\n")
+    elif command.words == ["cat"]:
+        command.feeds.input_text = command.input_text
 
 
 def _quoted(word: str) -> str:

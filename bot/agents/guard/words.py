@@ -5,6 +5,9 @@ import re
 MARK = "\0"
 """Stands on both sides of an expansion's source. No shell word can hold this character."""
 
+MOST_PIECES = 1000
+"""Of words: each run of plain text, quoted string and expansion is one."""
+
 _PLAIN = re.compile(r"""[^ \t\n;&|<>()'"`$\\]+""")
 _QUOTED = re.compile(r'[^"`$\\]+')
 _NAME = re.compile(r"\w+|[-?!$#@*]")
@@ -18,7 +21,7 @@ class Unreadable(ValueError):
 class Words:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.at = 0
+        self.at = self._pieces = 0
 
     def substitute(self, script: str | None) -> str | None:
         """Parse a substitution: `script`, or else from here to `)`. Its output, if known."""
@@ -41,6 +44,9 @@ class Words:
         start, parts = self.at, list[str]()
         while (part := self._part(parts[-1] if parts else "")) is not None:
             parts.append(part)
+            self._pieces += 1
+            if self._pieces > MOST_PIECES:
+                raise Unreadable("it is too long")
         return "".join(parts) if self.at > start else None
 
     def balanced(self, opening: str, closing: str) -> str:
@@ -102,10 +108,9 @@ class Words:
         return self._marked(start) if output is None else output
 
     def _through(self, quote: str, *, escapes: bool) -> str:
-        start = self.at
-        while (character := self._next()) != quote:
-            self.at += escapes and character == "\\"
-        return self.text[start : self.at - 1]
+        text = self.match(re.compile(rf"(?s)(?:[^{quote}\\]+|\\.)*" if escapes else f"[^{quote}]*"))
+        self._next()
+        return text
 
     def _marked(self, start: int) -> str:
         return MARK + self.text[start : self.at] + MARK

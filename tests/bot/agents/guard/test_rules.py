@@ -6,6 +6,7 @@ import pytest
 
 from bot.agents.guard.rules import SHORT, Turn
 from bot.agents.guard.script import LONGEST
+from bot.agents.guard.words import MOST_PIECES
 
 LABELLED = [
     (label, command)
@@ -58,11 +59,12 @@ def test_a_long_echo_is_output_and_no_empty_turn():
         "echo 'unclosed",
         "done",
         "#" + "x" * LONGEST,
+        "a " * MOST_PIECES,
         "$(" * 2000 + ")" * 2000,
         "a=xx; " + "a=$a$a; " * 60,
         "f0() { :; }; " + "".join(f"f{n + 1}() {{ f{n}; f{n}; }}; " for n in range(60)) + "f60",
     ],
-    ids=["quote", "keyword", "length", "depth", "doubling variable", "doubling function"],
+    ids=["quote", "keyword", "length", "words", "depth", "doubling variable", "doubling function"],
 )
 def test_what_cannot_be_read_passes(rest):
     assert rule_broken_by(f"sleep 9; glab ci status; {rest}") == "ordinary"
