@@ -82,7 +82,9 @@ class Turn:
     def _empty_turn(self) -> Breach | None:
         if not self.commands or len(self.text.strip()) > SHORT:
             return None
-        # As typed, since `sudo -n true` and `x=1; echo $x` do find something out.
+        if not all(map(_says_nothing, self.commands)):
+            return None
+        # Also as typed, with its wrappers: `sudo -n true` does find something out.
         return Breach("empty_turn") if all(map(_says_nothing, parse(self.text))) else None
 
     def _walks(self) -> dict[Command, set[Block]]:

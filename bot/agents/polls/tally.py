@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from bot.agents.guard.checks import OTHER
 from bot.agents.guard.repeats import Sightings, third_check
-from bot.agents.guard.rules import Breach, Turn
+from bot.agents.guard.rules import SHORT, Breach, Turn
 from bot.agents.polls.first_words import first_word
 from bot.agents.polls.transcripts import Call
 
@@ -61,10 +62,11 @@ class Tally:
             self._end_burst(session)
 
     def _count(self, file: str, call: Call, session: _Session) -> None:
-        turn, word = Turn(call.command), first_word(call.command)
+        read = _read_again if len(call.command) <= SHORT else _read
+        turn, word, merge, breach = read(call.command)
         self.first_words[word] += 1
-        self.unpinned_merges += bool(turn.unpinned_merge())
-        breach = turn.waiting() or _repeated(turn, call, session)
+        self.unpinned_merges += bool(merge)
+        breach = breach or _repeated(turn, call, session)
         if _pause(session.burst, call) > LONGEST_PAUSE or (not breach and turn.does_work()):
             self._end_burst(session)
         check = (breach and breach.check) or next(iter(turn.checks.values()), None)
@@ -88,6 +90,14 @@ class Tally:
             self.bursts.sort(key=lambda each: (-each.commands, -(each.seconds or 0)))
             del self.bursts[BURSTS_KEPT:]
         session.burst = session.last_looked_at = None
+
+
+def _read(command: str) -> tuple[Turn, str, Breach | None, Breach | None]:
+    turn = Turn(command)
+    return turn, first_word(command), turn.unpinned_merge(), turn.waiting()
+
+
+_read_again = lru_cache(128)(_read)  # polling is the same few commands over and over
 
 
 def _repeated(turn: Turn, call: Call, session: _Session) -> Breach | None:

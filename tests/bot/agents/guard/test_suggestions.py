@@ -7,6 +7,7 @@ import pytest
 
 from bot.agents.guard.rules import Turn
 from bot.agents.guard.wording import refusal
+from bot.agents.request import Request
 from bot.cli.arguments import parser_for
 from bot.cli.verdicts import read_errand
 from bot.gate.spec import Merge
@@ -101,12 +102,7 @@ def test_every_suggestion_is_accepted_by_the_command_that_it_names():
         )
         line = re.sub(r'\bMR\b|"\$\{\w+\}"', "1234567", line).replace("NAME", "web")
         name, *arguments = shlex.split(line)
-        if name == "wait":
-            spec = spec_of(arguments.pop(0))
-        elif name == "merge":
-            spec = Merge
-        else:
-            continue
+        spec = {"merge": Merge, "request": Request}.get(name) or spec_of(arguments.pop(0))
         values, _, _ = read_errand(parser_for(name, spec), arguments)
         assert isinstance(spec.load(values), spec)  # parsed only: running one would reach out
 
