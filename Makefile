@@ -7,9 +7,10 @@ PROGRAMS = glab=1.91 etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34 prom
 
 BIN = .venv/bin
 INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check
+APT = $(if $(filter 0,$(shell id -u)),,sudo) apt-get -qq
 WITH_PROGRAMS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: demo test lint format test-real pins clean
+.PHONY: demo test lint format test-real bench chromium pins clean
 
 demo: .venv/installed
 	$(BIN)/pinmerge demo
@@ -27,8 +28,11 @@ format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-test-real: .venv/installed-dev .tools/installed
+test-real: .venv/installed-dev .tools/installed chromium
 	$(WITH_PROGRAMS) $(BIN)/pytest --quiet -m real
+
+bench: .venv/installed-dev .tools/installed .tools/marge/installed
+	$(WITH_PROGRAMS) MARGE=$(CURDIR)/.tools/marge/bin/marge $(BIN)/python -m benchmarks $(CASES)
 
 # Rewrites constraints.txt with the newest releases that pyproject.toml allows.
 pins:
@@ -58,3 +62,15 @@ $(BIN)/pip:
 	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.tools --override-channels \
 		--channel conda-forge $(PROGRAMS)
 	@touch $@
+
+# Its dependencies must not meet the product's.
+.tools/marge/installed: .tools/installed
+	$(PYTHON) -m venv .tools/marge
+	.tools/marge/bin/pip install --quiet --disable-pip-version-check marge-bot
+	@touch $@
+
+# The one program that comes from the system: conda-forge has no build of it.
+chromium:
+	@command -v chromium >/dev/null || { \
+		$(APT) update && $(APT) install --yes --no-install-recommends chromium fonts-dejavu-core; \
+	} || { echo "The page's tests need chromium on the PATH." >&2; exit 1; }
