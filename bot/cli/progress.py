@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from typing import TextIO
 
+from bot.cli.terminal import printable
 from waits.core.engine import Wait
 from waits.core.secrets import redact
 from waits.core.times import format_duration
@@ -23,9 +24,7 @@ class Progress:
         self._text = ""
 
     def report(self, state: Pending) -> None:
-        said = f"{state.reason}: {redact(state.message, os.environ)}"
-        # A job's name or a log line may hold escapes, which a terminal would obey.
-        said = "".join(each if each.isprintable() else " " for each in said)
+        said = printable(f"{state.reason}: {redact(state.message, os.environ)}")
         is_first, self._text = not self._text, said
         if not self._is_live:
             write(f"{said}\n", self._stream)

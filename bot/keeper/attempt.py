@@ -1,7 +1,6 @@
 """A live request at the gate, with the bot as its overseer."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -15,6 +14,7 @@ from bot.gate.review import frozen, retargeted, self_merge, shadowed, standing_r
 from bot.gate.rights import read_standing
 from bot.keeper.comments import Comments
 from bot.keeper.desk import Desk
+from bot.logs import log
 from bot.plans.plan import landed
 from bot.store.requests import Request
 from waits.conditions.merge_rules.head import Head, HeadReader, judge_head
@@ -29,8 +29,6 @@ ACCEPTED = Pending("accepted", "The request has not been looked at yet.")
 
 _MERGING = Pending("merging", "The merge call is going out.")
 _PAUSED = Pending("paused", "Merges in this project are paused.")
-
-log = logging.getLogger("pinmerge")
 
 
 class NewCommands(Exception):
@@ -49,6 +47,8 @@ class Attempt(Overseer):
         self._policy = policy
         self._comments = comments
         self._hints = hints
+        self._prompted_at: float | None = None
+        """When the last event before the merge call came."""
         self._ref = Ref(str(request.project_id), "merge_requests", request.iid)
 
         left = (request.deadline - desk.now()).total_seconds()
@@ -68,12 +68,15 @@ class Attempt(Overseer):
     async def run(self) -> Verdict | None:
         """None if comments have to be read before it goes on."""
         try:
-            return shadowed(self._policy, await self.gate.run())
+            verdict = await self.gate.run()
         except NewCommands:
             return None
         except Exception as exception:
             log.exception("request %d: unexpected failure", self.request.id)
             return await self.gate.conclude(unexpected(exception))
+        if verdict.ok and self._prompted_at is not None:
+            self._desk.meters.event_to_merge.observe(self.wait.time() - self._prompted_at)
+        return shadowed(self._policy, verdict)
 
     async def give_up(self, verdict: Verdict, mr: MergeRequest) -> Verdict:
         """End with `verdict`, unless the MR has been merged and no webhook has told of it."""
@@ -146,6 +149,7 @@ class Attempt(Overseer):
             self._desk.roster.projects[merging.project_id].paused = True
             raise NotYet(_PAUSED.reason, _PAUSED.message)
         self.request, self.wait.state = merging, _MERGING
+        self._prompted_at = self.wait.signal.news_at
         if self._hints:
             self.attend()
 

@@ -3,6 +3,7 @@ from dataclasses import dataclass, field
 from bot.config import Config
 from bot.gate.lanes import Lanes
 from bot.keeper.ledger import Ledger
+from bot.keeper.meters import Meters
 from bot.keeper.roster import Roster
 from bot.keeper.tasks import Tasks
 from bot.store.store import Store
@@ -21,6 +22,7 @@ class Desk:
     store: Store
     roster: Roster
     ledger: Ledger
+    meters: Meters
     now: Clock
     lanes: Lanes = field(default_factory=Lanes)
     tasks: Tasks = field(default_factory=Tasks)

@@ -1,7 +1,6 @@
 """What every replica does: take webhooks and waits in, for whichever is in charge."""
 
 import json
-import logging
 import secrets
 from dataclasses import astuple
 from typing import Any
@@ -18,6 +17,7 @@ from bot.keeper.roster import Roster
 from bot.keeper.served import ServedWaits
 from bot.keeper.shift import Shift
 from bot.keeper.tasks import Tasks
+from bot.logs import log
 from bot.store import inbox, replicas, waits
 from bot.store.inbox import Hint
 from bot.store.store import Store
@@ -31,8 +31,6 @@ from waits.sources.gitlab.client import GitLab
 from waits.sources.gitlab.refs import Ref
 
 EVERY_WAIT = "every wait"
-
-log = logging.getLogger("pinmerge")
 
 
 class Keeper:
@@ -63,9 +61,10 @@ class Keeper:
 
     async def take_charge(self, store: Store) -> None:
         """Run the workers, on a `store` that works only as long as nobody else can."""
-        ledger = Ledger(store, Replies(self.gitlab, store, self.roster), self.now)
-        desk = Desk(self.gitlab, self.sources, self.config, store, self.roster, ledger, self.now)
-        shift = Shift(desk, ServedWaits(desk, self.admission, self.meters, self._wait_has_changed))
+        gitlab, roster, meters = self.gitlab, self.roster, self.meters
+        ledger = Ledger(store, Replies(gitlab, store, roster), meters, self.now)
+        desk = Desk(gitlab, self.sources, self.config, store, roster, ledger, meters, self.now)
+        shift = Shift(desk, ServedWaits(desk, self.admission, self._wait_has_changed))
         try:
             await shift.resume()
         except BaseException:

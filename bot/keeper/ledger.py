@@ -1,23 +1,23 @@
-"""Every change of a request's state passes here: to the store, the log and the reply."""
+"""Every change of a request's state passes here: to the store, log, meters and reply."""
 
-import logging
 from dataclasses import replace
 from typing import Any
 
+from bot.keeper.meters import Meters
 from bot.keeper.replies import Replies
+from bot.logs import log_state
 from bot.store import requests
 from bot.store.requests import Request
 from bot.store.store import Store
 from waits.core.times import Clock
 from waits.core.verdict import Pending, Verdict
 
-log = logging.getLogger("pinmerge")
-
 
 class Ledger:
-    def __init__(self, store: Store, replies: Replies, clock: Clock) -> None:
+    def __init__(self, store: Store, replies: Replies, meters: Meters, clock: Clock) -> None:
         self._store = store
         self.replies = replies
+        self._meters = meters
         self._now = clock
 
     def restate(
@@ -55,9 +55,9 @@ class Ledger:
         self._announce(request)
 
     def _announce(self, request: Request) -> None:
-        line = request.line
-        state = "/".join(filter(None, (line["result"], line.get("reason"))))
-        where = f"{request.project}!{request.iid}"
-        log.info("request %d %s by %s: %s", request.id, where, request.requester, state)
+        mr, requester = f"{request.project}!{request.iid}", request.requester
+        subject = f"request {request.id} {mr} by {requester}"
+        log_state(subject, request.line, request=request.id, mr=mr, requester=requester)
+        self._meters.count(request.line)
         if request.revision:
             self.replies.show(request)

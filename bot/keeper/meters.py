@@ -26,7 +26,7 @@ class Meters:
         )
         self.event_to_merge = Histogram(
             "pinmerge_event_to_merge_seconds",
-            "From the last webhook that a merge waited for to GitLab's confirmation of it.",
+            "From a request's last comment or webhook to GitLab's confirmation of the merge.",
             buckets=_LATENCIES,
             registry=registry,
         )

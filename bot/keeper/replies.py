@@ -1,13 +1,13 @@
 """One comment per request, edited until it shows the verdict. It never holds up a merge."""
 
 import asyncio
-import logging
 from dataclasses import dataclass
 from functools import partial
 
 from bot.gate import wording
 from bot.keeper.roster import Roster
 from bot.keeper.tasks import Tasks
+from bot.logs import log
 from bot.store import requests
 from bot.store.requests import Request
 from bot.store.store import Store
@@ -29,8 +29,6 @@ _POSTING_TAKES = 3.0
 """Seconds in which a comment may still appear, after its call was cut off."""
 
 _BRIEF = ("unchecked", "checking", "queued", "merging", "merge_refused", "locked", "starting")
-
-log = logging.getLogger("pinmerge")
 
 
 @dataclass(slots=True)

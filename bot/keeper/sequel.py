@@ -1,15 +1,12 @@
 """A request whose merge has landed, and whose plan is still running."""
 
-import logging
-
 from bot.keeper.desk import Desk
+from bot.logs import log
 from bot.plans.plan import landed
 from bot.store.requests import Request
 from waits.core.engine import Wait
 from waits.core.verdict import Pending, Stop, Verdict, ok, unexpected
 from waits.sources.gitlab.models import MergeRequest
-
-log = logging.getLogger("pinmerge")
 
 
 class Sequel:

@@ -8,7 +8,6 @@ from functools import partial
 
 from bot.keeper.admission import Admission
 from bot.keeper.desk import Desk
-from bot.keeper.meters import Meters
 from bot.logs import log, log_state
 from bot.store import waits
 from bot.store.waits import ServedWait
@@ -22,13 +21,10 @@ _ASK_GITLAB = ("mergeable", "merged", "ci")
 
 
 class ServedWaits:
-    def __init__(
-        self, desk: Desk, admission: Admission, meters: Meters, changed: Callable[[str], None]
-    ) -> None:
+    def __init__(self, desk: Desk, admission: Admission, changed: Callable[[str], None]) -> None:
         """`changed` gets the id of each wait whose new state is stored."""
         self._desk = desk
         self._admission = admission
-        self._meters = meters
         self._changed = changed
         self._running: dict[str, Wait] = {}
 
@@ -89,7 +85,7 @@ class ServedWaits:
 
     def _announce(self, stored: ServedWait, line: Line) -> None:
         log_state(f"wait {stored.id} {stored.condition}", line, wait=stored.id)
-        self._meters.count(line)
+        self._desk.meters.count(line)
         self._changed(stored.id)
 
 

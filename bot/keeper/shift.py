@@ -1,7 +1,6 @@
 """The work that only one process may do at a time: a worker for each MR with something going on."""
 
 import asyncio
-import logging
 from datetime import timedelta
 
 from bot.gate.overseer import OVERTIME
@@ -9,12 +8,11 @@ from bot.keeper.desk import Desk
 from bot.keeper.served import ServedWaits
 from bot.keeper.sweep import Sweeper
 from bot.keeper.worker import Worker
+from bot.logs import log
 from bot.store import inbox, projects, requests, waits
 from bot.store.inbox import Hint
 
 _LAST_REPLIES = 5.0
-
-log = logging.getLogger("pinmerge")
 
 
 class Shift:

@@ -1,7 +1,6 @@
 """Finding the commands whose webhooks never came. GitLab does not send one twice."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 
@@ -9,6 +8,7 @@ from bot.keeper.comments import Comments
 from bot.keeper.desk import Desk
 from bot.keeper.roster import OVERLAP
 from bot.keeper.tasks import Tasks
+from bot.logs import log
 from bot.store import projects
 from bot.store.inbox import Hint
 from bot.store.projects import KnownProject
@@ -18,8 +18,6 @@ from waits.sources.gitlab.api import route
 from waits.sources.gitlab.budget import chore
 from waits.sources.gitlab.refs import Ref
 from waits.sources.http import Refused
-
-log = logging.getLogger("pinmerge")
 
 
 class Sweeper:

@@ -1,10 +1,9 @@
 import asyncio
-import logging
 from collections.abc import Coroutine
 from contextvars import Context
 from typing import Any
 
-log = logging.getLogger("pinmerge")
+from bot.logs import log
 
 
 class Tasks:

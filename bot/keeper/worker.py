@@ -1,6 +1,6 @@
 """One MR's commands, handled in order, and its one live request."""
 
-import logging
+import asyncio
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -13,6 +13,7 @@ from bot.keeper.attempt import ACCEPTED, Attempt
 from bot.keeper.comments import Comments
 from bot.keeper.desk import Desk
 from bot.keeper.sequel import Sequel
+from bot.logs import log
 from bot.store import inbox
 from bot.store.requests import Request
 from waits.core.engine import persist, together
@@ -25,8 +26,6 @@ _NOTHING_TO_CANCEL = invalid("nothing_to_cancel", "No request is waiting on this
 _OVERTAKEN = cancelled("superseded", "A later command on this MR was read first.")
 _NOT_SERVED = denied("not_served", "The bot no longer serves this project.")
 
-log = logging.getLogger("pinmerge")
-
 
 class Worker:
     def __init__(self, desk: Desk, project_id: int, iid: int) -> None:
@@ -36,9 +35,11 @@ class Worker:
         self._ref = Ref(str(project_id), "merge_requests", iid)
         self._comments = Comments(desk.gitlab, desk.store, desk.roster, self._ref)
         self._hints: set[int] = set()
+        self._hinted_at: float | None = None
 
     def hint(self, note_id: int) -> None:
         self._hints.add(note_id)
+        self._hinted_at = asyncio.get_running_loop().time()
         if self.live:
             self.live.wait.signal.set()
 
@@ -172,6 +173,7 @@ class Worker:
         else:
             [request] = await self._desk.ledger.record(request)
         self.live = self._attempt(request, policy)
+        self.live.wait.signal.news_at = self._hinted_at
 
     async def _refusal(self, request: Request, policy: Policy) -> Verdict | None:
         gitlab = self._desk.gitlab

@@ -1,7 +1,6 @@
 """Deciding which process runs the workers, and keeping that true."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
@@ -10,6 +9,7 @@ from sqlalchemy import Engine
 
 from bot.keeper.keeper import Keeper
 from bot.keeper.tasks import Tasks
+from bot.logs import log
 from bot.store import replicas
 from bot.store.store import Store
 from waits.core.engine import FOREVER, Wait, keep_open
@@ -17,8 +17,6 @@ from waits.core.verdict import NotYet, Pace, Pending
 
 LEASE = replicas.LOCK_LAPSES - 1
 """Seconds that the database may take to answer. So this process stops before another starts."""
-
-log = logging.getLogger("pinmerge")
 
 
 @asynccontextmanager

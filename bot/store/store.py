@@ -1,7 +1,6 @@
 """One thread and one connection for all queries, in order, with one commit for many."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection, Engine, select
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError, SQLAlchemyError
 
+from bot.logs import log
 from bot.store.database import cause_of
 from bot.store.replicas import Wire
 from bot.store.tables import projects
@@ -21,8 +21,6 @@ T = TypeVar("T")
 _LARGEST_BATCH = 256
 _LAST_WRITES = 2.0
 _CLOSED = "The database is closed."
-
-log = logging.getLogger("pinmerge")
 
 
 @dataclass(slots=True)

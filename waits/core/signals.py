@@ -12,13 +12,15 @@ class Signal:
 
     def __init__(self) -> None:
         self.raised_at = tick()
+        self.news_at: float | None = None
+        """The loop's time when something last happened."""
         self._raised = asyncio.Event()
         self._news = True
         self._interrupt: asyncio.Timeout | None = None
 
     def set(self) -> None:
         """Something has happened."""
-        self._news = True
+        self._news, self.news_at = True, asyncio.get_running_loop().time()
         self.nudge()
 
     def nudge(self) -> None:

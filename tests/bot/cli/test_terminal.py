@@ -7,7 +7,7 @@ import re
 import pytest
 
 from bot.cli import COMMANDS
-from tests.harness import PINMERGE
+from tests.harness import PINMERGE, SECRET, ask, verdict_on
 
 pytestmark = pytest.mark.real_time
 
@@ -43,3 +43,17 @@ async def test_a_mistyped_command_suggests_the_nearest(cli):
     done = await cli.run("doctr")
     assert (done.code, done.stdout) == (2, "")
     assert done.stderr.endswith("did you mean doctor?\n")
+
+
+async def test_the_json_log_has_a_line_for_each_state_and_no_secret(gitlab, cli):
+    process, url = await cli.serve("--log-format", "json")
+    gitlab.project.add_hook(f"{url}/webhook", SECRET)
+    mr = gitlab.open_mr(title="A title of somebody else's")
+    await verdict_on(mr, ask(mr), timeout=30)
+    process.terminate()
+    log = (await cli.finish(process)).stderr
+
+    states = [each for each in map(json.loads, log.splitlines()) if each.get("request") == 1]
+    assert [each["reason"] or each["result"] for each in states] == ["accepted", "merging", "ok"]
+    assert {(each["mr"], each["requester"]) for each in states} == {("shop/api!1", "alice")}
+    assert not any(text in log for text in (SECRET, gitlab.users["pinmerge"].token, mr.title))
