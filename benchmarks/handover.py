@@ -1,19 +1,19 @@
-"""How long work stops when the replica in charge fails: `python -m benchmarks.handover [RUNS]`.
+"""How long work stops when the replica in charge fails.
 
 Two bots share a PostgreSQL on loopback. At the moment of the failure, a ready MR is asked for
-through the standby. The times run from that moment.
+through the standby. The times run from that moment, over five failures of each kind.
 """
 
 import asyncio
 import random
 import signal
-import statistics
-import sys
-import tempfile
 import time
-from contextlib import aclosing, chdir, redirect_stdout
+from contextlib import aclosing, redirect_stdout
 from pathlib import Path
+from statistics import median
 
+from benchmarks.commands import account
+from benchmarks.table import Row
 from fake_gitlab import GitLab
 from tests.bot.processes.fleet import IN_CHARGE, Fleet, ends_once
 from tests.harness import Cli, ask
@@ -33,7 +33,7 @@ FAILURES = {
 async def hand_over(database_url, fail):
     """Seconds until the standby is in charge, and until the MR is merged."""
     async with GitLab().serve() as gitlab, relay_to(database_url) as relay:
-        cli = Cli(GITLAB_URL=gitlab.url, GITLAB_TOKEN=gitlab.users["pinmerge"].token)
+        cli = Cli(**account(gitlab))
         async with aclosing(Fleet(gitlab, cli, database_url)) as fleet:
             active = await fleet.start(PINMERGE_DATABASE_URL=relay.url)
             await active.says(IN_CHARGE)
@@ -52,19 +52,15 @@ async def hand_over(database_url, fail):
             return in_charge, merged
 
 
-def main(runs):
-    print("| Failure | Standby in charge | MR merged |\n|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), Programs(Path(folder)) as programs:
+async def measure(run):
+    with Programs(Path.cwd()) as programs:
         postgres = Postgres(programs)
-        for name, fail in FAILURES.items():
-            with redirect_stdout(None):
-                times = [asyncio.run(hand_over(postgres.new_database(), fail)) for _ in range(runs)]
-            cells = (
-                f"{statistics.median(each):.2f} / {max(each):.2f} s"
-                for each in zip(*times, strict=True)
-            )
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5)
+        for failure, fail in FAILURES.items():
+            with redirect_stdout(None):  # a fleet prints its logs
+                runs = [
+                    await hand_over(postgres.new_database(), fail) for _ in range(run.scaled(5))
+                ]
+            in_charge, merged = zip(*runs, strict=True)
+            for name, times in (("standby in charge", in_charge), ("MR merged", merged)):
+                yield Row(f"{failure}: {name}", median(times))
+                yield Row(f"{failure}: {name}, slowest", max(times))

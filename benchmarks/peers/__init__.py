@@ -1,0 +1,1 @@
+"""The programs that pinmerge is measured beside."""
