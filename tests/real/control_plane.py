@@ -57,9 +57,10 @@ class ControlPlane:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def requests_by_reader(self):
+    def requests_by(self, user):
         """The audit log's entries, each written as its request arrives."""
-        return list(map(json.loads, (self.folder / "audit.log").read_text().splitlines()))
+        entries = map(json.loads, (self.folder / "audit.log").read_text().splitlines())
+        return [entry for entry in entries if entry["user"]["username"] == user]
 
     def _write_files(self):
         # One self-signed pair is server certificate, client CA and service account key.
@@ -87,7 +88,10 @@ class ControlPlane:
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
             "omitStages": ["ResponseStarted", "ResponseComplete"],
-            "rules": [{"level": "Metadata", "users": ["reader"]}],
+            "rules": [
+                {"level": "Metadata", "users": ["reader"]},
+                {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+            ],
         }
         (self.folder / "audit.json").write_text(json.dumps(audit))
 
@@ -211,7 +215,7 @@ class Namespace:
         """The verb and the resource of each one in this namespace, sorted."""
         return sorted(
             (entry["verb"], entry["objectRef"]["resource"])
-            for entry in self.control_plane.requests_by_reader()
+            for entry in self.control_plane.requests_by("reader")
             if entry.get("objectRef", {}).get("namespace") == self.name
         )
 
