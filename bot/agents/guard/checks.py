@@ -34,7 +34,8 @@ FILTERS = {*_READERS, *_names("sort uniq cut tr tee column python python3 perl n
 _CLUSTER = (
     "-n --namespace --context --kubeconfig -l --selector -o --output -c --container --since "
     "--tail --timeout --field-selector --sort-by --token --server -s --user --as --cluster "
-    "--template --request-timeout --auth-token --kube-context --revision -N --app-namespace"
+    "--template --request-timeout --auth-token --kube-context --revision -N --app-namespace "
+    "--for"
 )
 _WAIT_FOR_KIND = {
     "deployment": _names("deploy deployment sts statefulset ds daemonset"),
@@ -43,11 +44,14 @@ _WAIT_FOR_KIND = {
     "gitops": _names("ks kustomization app application"),
 }
 _GLAB_CI = _names("status get list view trace")
+_GLAB_MR = _names("view show list get approvers")
+_GIT_HISTORY = _names("log rev-list rev-parse merge-base")
 _PROBES = _names(
-    "pgrep pidof ps lsof ss netstat pg_isready journalctl ping dig nslookup squeue qstat"
+    "jobs pgrep pidof ps lsof ss netstat pg_isready journalctl ping dig nslookup squeue qstat"
 )
 _PROBING_VERBS = _names("status is-active ping health")
 _CONTAINERS = _names("docker docker-compose podman nerdctl")
+_DATABASES = _names("psql mysql mariadb sqlite3 clickhouse-client")
 _TAKE_PATHS = _names("mkdir rm rmdir cp mv touch tar zip find chmod chown ln rsync pytest")
 
 
@@ -141,20 +145,20 @@ def _in_gitlab(command: Command) -> Check | None:
     options = Options(command.words[1:], f"{GLAB} -C")
     noun, verb = options.operand(0), options.operand(1)
     if command.program == "git":
-        on_remote = any("origin/" in each for each in options.operands)
-        looks = noun == "ls-remote" or (on_remote and noun in ("log", "rev-parse", "merge-base"))
-        return Check(command, "merged") if looks else None
+        return Check(command, "merged") if _looks_at_remote(options) else None
     if noun in ("ci", "pipe", "pipeline", "project-pipeline", "project-job") and verb in _GLAB_CI:
         return Check(command, "ci", counted=verb != "trace")
-    if noun in ("mr", "project-merge-request") and verb in (
-        "view",
-        "show",
-        "list",
-        "get",
-        "approvers",
-    ):
+    if noun in ("mr", "project-merge-request") and verb in _GLAB_MR:
         return Check(command, "mergeable", counted=True)
     return None
+
+
+def _looks_at_remote(git: Options) -> bool:
+    verb = git.operand(0)
+    if verb == "branch":
+        return git.has("-r --remotes -a --all") and git.has("--contains --merged")
+    on_remote = any("origin/" in each for each in git.operands)
+    return verb == "ls-remote" or (on_remote and verb in _GIT_HISTORY)
 
 
 def _in_cluster(command: Command) -> Check | None:
@@ -172,7 +176,11 @@ def _in_cluster(command: Command) -> Check | None:
         return Check(command, "deployment", counted=verb == "status") if looks else None
     if verb == "logs":
         return Check(command, "logs")
-    if verb in ("get", "describe") or (verb, noun) == ("rollout", "status"):
+    if verb in ("top", "events") or (verb, noun) == ("rollout", "history"):
+        return Check(command, OTHER)
+    # On its own, `kubectl wait` is a wait. In a loop, it is the look.
+    retried = verb == "wait" and any(each.kind == "condition" for each in command.within)
+    if retried or verb in ("get", "describe") or (verb, noun) == ("rollout", "status"):
         kind, _ = cluster_object(options)
         wait = next((wait for wait, kinds in _WAIT_FOR_KIND.items() if kind in kinds), OTHER)
         if command.saves and wait == OTHER:
@@ -196,13 +204,26 @@ def _nearby(command: Command) -> Check | None:
         return Check(command, OTHER) if looks else None
     probes = (
         program in _PROBES
-        or (program in _CONTAINERS and bool({"ps", "logs", "inspect"} & {*words[:2]}))
+        or (program in _CONTAINERS and _looks_at_containers(command))
+        or (program in _DATABASES and _only_queries(command))
+        or (program == "tmux" and words[:1] in (["capture-pane"], ["has-session"]))
         or (program == "kill" and "-0" in words)
         or (program in ("nc", "ncat") and Options(words, "").has("-z"))
         or (program in ("aws", "gcloud", "az") and any(w.startswith("describe") for w in words))
         or (program not in _TAKE_PATHS and not _PROBING_VERBS.isdisjoint(words))
     )
     return Check(command, OTHER) if probes else None
+
+
+def _looks_at_containers(command: Command) -> bool:
+    valued = "-f --file -p --project-name --profile --env-file -H --host --context"
+    verbs = Options(command.words[1:], valued).operands[:2]
+    return bool({"ps", "logs", "inspect"} & {*verbs})
+
+
+def _only_queries(command: Command) -> bool:
+    queries = (re.fullmatch(r"(?is)(?:--\w+=)?\s*select\s[^;]*;?\s*", w) for w in command.words)
+    return any(queries) and not command.saves
 
 
 def _elsewhere(command: Command) -> Check | None:

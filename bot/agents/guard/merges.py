@@ -5,6 +5,10 @@ import re
 from bot.agents.guard.grammar import Command
 from bot.agents.guard.options import Options
 from bot.agents.guard.requests import GLAB, request_of
+from bot.agents.guard.words import MARK
+
+_MERGE_CALLS = r"PUT merge_requests/[^/]+/merge|POST merge_trains/merge_requests/[^/]+"
+_AUTO_MERGE = ("merge_request.auto_merge", "merge_request.merge_when_pipeline_succeeds")
 
 
 def glab_options(command: Command) -> Options:
@@ -15,10 +19,12 @@ def glab_options(command: Command) -> Options:
 
 def merges_unpinned(command: Command) -> bool:
     if request := request_of(command):
-        merges = request.method == "PUT" and re.fullmatch(
-            r"merge_requests/[^/]+/merge", request.resource
-        )
+        merges = re.fullmatch(_MERGE_CALLS, f"{request.method} {request.resource}")
         return bool(merges) and not request.field("sha") and not request.has_unseen_data
+    if command.program == "git":
+        options = Options(command.words[1:], "-C -c -o --push-option")
+        pushed = options.values("-o --push-option") if options.operand(0) == "push" else []
+        return any(each in _AUTO_MERGE for each in pushed)
     if command.program not in ("glab", "gitlab"):
         return False
     options = glab_options(command)
@@ -26,6 +32,9 @@ def merges_unpinned(command: Command) -> bool:
         options.operand(0) in ("mr", "project-merge-request")
         and options.operand(1) in ("merge", "accept")
         and not (options.value("--sha") or options.has("-h --help"))
+        # A variable after the MR, or an array, may hold the --sha.
+        and not any(MARK in each for each in options.operands[3:])
+        and not re.search(r"@\]?\}", options.operand(2))
     )
 
 

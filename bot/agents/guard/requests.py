@@ -20,6 +20,7 @@ _CURL = (
 _WGET = "-O --output-document -o -T --timeout -t --tries --header --method --user --password"
 _WGET_DATA = "--post-data --body-data"
 _GLAB_FIELDS = "-f --raw-field -F --field"
+_GLAB_API = f"{_GLAB_FIELDS} -R --repo -X --method -H --header --input --hostname"
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 
 
@@ -85,8 +86,8 @@ def request_of(command: Command) -> Request | None:
         method = items.pop(0) if items and items[0].upper() in _METHODS else ""
         data = [item.replace("==", "=", 1) for item in items[1:] if "=" in item]
         return Request(method or ("POST" if data else "GET"), "".join(items[:1]), data)
-    if program == "glab" and arguments[:1] == ["api"]:
-        options = Options(arguments, f"{_GLAB_FIELDS} -X --method -H --header --input --hostname")
+    if program == "glab" and Options(arguments, _GLAB_API).operand(0) == "api":
+        options = Options(arguments, _GLAB_API)
         data = options.values(_GLAB_FIELDS)
         data += [piped if name == "-" else f"@{name}" for name in options.values("--input")]
         method = options.value("-X --method") or ("POST" if data else "GET")

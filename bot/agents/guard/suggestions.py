@@ -63,7 +63,7 @@ class _Suggestion:
 
     def _mr(self) -> list[str]:
         if self._request:
-            number = "".join(self._request.resource.split("/")[1:2])
+            number = "".join(self._request.resource.removeprefix("merge_trains/").split("/")[1:2])
         elif self._command.program == "git":
             number = ""
         else:
@@ -182,9 +182,8 @@ class _Suggestion:
         grep = self._grep()
         text = _patterns(grep)[0] if grep else ""
         is_body = not (text.isdigit() or "HTTP" in text)  # or else it is the status
-        return (
-            self._flag("--contains", text) if is_body and re.fullmatch(r'[\w ":,-]+', text) else []
-        )
+        is_plain = re.fullmatch(r'[\w ":,./=-]+', text)
+        return self._flag("--contains", text) if is_body and is_plain else []
 
     def _match(self) -> list[str]:
         grep = self._grep()

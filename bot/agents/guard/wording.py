@@ -33,6 +33,7 @@ _NO_WAIT_OF_ITS_OWN = (
     "pinmerge has no wait for this very state: wait for a log line or a URL that shows it, or use "
     "a command that blocks, such as `wait PID`, `kubectl wait` or `gh run watch`."
 )
+_SHELL_LIMIT = "If your shell has a time limit, add a --timeout below it, and repeat on exit 124."
 
 
 def refusal(breach: Breach, turn: Turn, environ: Mapping[str, str]) -> str:
@@ -40,7 +41,7 @@ def refusal(breach: Breach, turn: Turn, environ: Mapping[str, str]) -> str:
     lines = [f"Refused by pinmerge guard ({breach.rule}): {_RULES[breach.rule]}"]
     if breach.check and breach.check.wait == OTHER:
         lines.append(_NO_WAIT_OF_ITS_OWN)
-    lines += ["Run instead:", f"  {command}"]
+    lines += [_SHELL_LIMIT, "Run instead:", f"  {command}"]
     if blanks := [word for word in re.findall(r"\w+", command) if word in BLANKS]:
         lines.append(f"Fill in {', '.join(blanks)} first.")
     return "\n".join(lines)

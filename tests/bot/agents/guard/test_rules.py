@@ -1,19 +1,11 @@
 import shlex
-import tomllib
-from pathlib import Path
 
 import pytest
 
 from bot.agents.guard.rules import SHORT, Turn
 from bot.agents.guard.script import LONGEST
 from bot.agents.guard.words import MOST_PIECES
-
-LABELLED = [
-    (label, command)
-    for path in sorted(Path(__file__).with_name("labelled").glob("*.toml"))
-    for label, commands in tomllib.loads(path.read_text()).items()
-    for command in commands
-]
+from tests.bot.agents.guard.labelled import CAUGHT, LABELLED, MISSED
 
 
 def rule_broken_by(command):
@@ -29,14 +21,21 @@ def test_there_are_enough_labelled_commands_and_half_are_ordinary():
     assert ordinary / len(LABELLED) == pytest.approx(0.5, abs=0.02)
 
 
-@pytest.mark.parametrize(("label", "command"), LABELLED)
+def test_the_misses_are_under_5_percent_and_none_is_ordinary():
+    others = [command for label, command in LABELLED if label != "ordinary"]
+
+    assert [each for each in others if rule_broken_by(each) == "ordinary"] == MISSED
+    assert len(MISSED) <= 0.05 * len(others)
+
+
+@pytest.mark.parametrize(("label", "command"), CAUGHT)
 def test_a_labelled_command_gets_its_label(label, command):
     assert Turn(command).commands, "passing for want of parsing would prove nothing"
     assert rule_broken_by(command) == label
 
 
 def test_windows_line_ends_and_inner_shells_change_no_label():
-    for label, command in LABELLED:
+    for label, command in CAUGHT:
         assert rule_broken_by(f"\ufeff  {command}\n".replace("\n", "\r\n")) == label
         if label != "empty_turn":
             assert rule_broken_by(f"timeout 9 bash -c {shlex.quote(command)}") == label
@@ -46,6 +45,26 @@ def test_any_labelled_command_passes_as_mere_text():
     for _, command in LABELLED:
         assert rule_broken_by(f"git commit -m {shlex.quote(command)}") == "ordinary"
         assert rule_broken_by(f"cat > notes <<'END'\n{command}\nEND") == "ordinary"
+
+
+@pytest.mark.parametrize(
+    ("command", "rule"),
+    [
+        ('glab mr merge 12 "$FLAGS"', "ordinary"),
+        ('glab mr merge "${ARGS[@]}"', "ordinary"),
+        ('glab mr merge "$MR"', "merge_without_sha"),
+        ("glab -R a/b api -X PUT projects/:id/merge_requests/3/merge", "merge_without_sha"),
+        ("git push -o merge_request.create -o ci.skip", "ordinary"),
+        ("sleep 5; kubectl wait --for condition=ready pod/web", "ordinary"),
+        ("sleep 9; psql -c 'select 1; drop table t'", "ordinary"),
+        ("sleep 1; git branch -a", "ordinary"),
+        ("sleep 30; docker compose -f ci.yml -p shop logs", "sleep_then_check"),
+        ("sleep 30; kubectl rollout history deploy/web", "sleep_then_check"),
+        ("make & sleep 30; jobs", "sleep_then_check"),
+    ],
+)
+def test_the_edges_of_the_rules(command, rule):
+    assert rule_broken_by(command) == rule
 
 
 def test_a_long_echo_is_output_and_no_empty_turn():

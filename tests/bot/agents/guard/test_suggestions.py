@@ -1,7 +1,5 @@
 import re
 import shlex
-import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +9,7 @@ from bot.agents.request import Request
 from bot.cli.arguments import parser_for
 from bot.cli.verdicts import read_errand
 from bot.gate.spec import Merge
+from tests.bot.agents.guard.labelled import CAUGHT
 from waits.conditions import spec_of
 
 HEAD = '"$(git rev-parse HEAD)"'
@@ -43,6 +42,7 @@ LOOKS = {
     "grep -P 'a(?=b)' a.log": "file a.log --match REGEX",
     "test -f done.flag": "file done.flag --match '^'",
     "curl -m 5 localhost:8080/health | grep UP": "http http://localhost:8080/health --contains UP",
+    "curl shop.test/version | grep -q 1.4.0": "http http://shop.test/version --contains 1.4.0",
     "curl 'https://shop.example/up?deep=1'": "http 'https://shop.example/up?deep=1'",
     "curl 'http://prom:9090/api/v1/query?query=up%3D%3D1'":
         "metrics up==1 --for 1m --prometheus http://prom:9090",
@@ -55,6 +55,8 @@ MERGES = {
         "merge https://git.example/a/b/-/merge_requests/3 --sha REVIEWED_SHA",
     f"curl -X PUT {API}/7/merge_requests/12/merge -d squash=true":
         "merge 12 --project 7 --sha REVIEWED_SHA --squash",
+    f"curl -X POST {API}/7/merge_trains/merge_requests/12":
+        "merge 12 --project 7 --sha REVIEWED_SHA",
     "glab mr note 12 -m '/merge 4f2a9c1'": "request 12 --sha 4f2a9c1",
     f"glab mr note 12 -m '/merge {'4f' * 20}'": f"request 12 --sha {'4f' * 20}",
     'glab mr note $N -m "/merge $SHA"': 'request "${N}" --sha "${SHA}"',
@@ -81,6 +83,7 @@ def test_a_refusal_gives_the_rule_the_reason_the_command_and_its_blanks():
     assert reason_for("glab mr merge 12").splitlines() == [
         "Refused by pinmerge guard (merge_without_sha): no merge without a SHA. GitLab would merge "
         "whatever the head is by then, also a commit that was pushed after the review.",
+        "If your shell has a time limit, add a --timeout below it, and repeat on exit 124.",
         "Run instead:",
         "  pinmerge merge 12 --sha REVIEWED_SHA",
         "Fill in REVIEWED_SHA first.",
@@ -88,13 +91,7 @@ def test_a_refusal_gives_the_rule_the_reason_the_command_and_its_blanks():
 
 
 def test_every_suggestion_is_accepted_by_the_command_that_it_names():
-    refused = [
-        command
-        for path in Path(__file__).with_name("labelled").glob("*.toml")
-        for label, commands in tomllib.loads(path.read_text()).items()
-        for command in commands
-        if label != "ordinary"
-    ]
+    refused = [command for label, command in CAUGHT if label != "ordinary"]
     for command in [*refused, *SUGGESTIONS]:
         line = re.sub(r'REVIEWED_SHA|"\$\(git .*?\)"', "4f2a9c1", suggested_for(command))
         line = re.sub(
