@@ -2,15 +2,14 @@
 
 import os
 import ssl
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from tempfile import NamedTemporaryFile
 from urllib.parse import quote
 
 import httpx
-from kr8s._auth import KubeAuth
 
 from waits.core.spec import reject
 from waits.core.times import utc_now
@@ -46,7 +45,7 @@ async def sign_in(context: Context, *, again: bool) -> Login:
             cluster["server"],
             base_url=cluster["server"],
             headers=[*_authorization(user), *_impersonation(user), ("User-Agent", "pinmerge")],
-            verify=await _tls(cluster, user),
+            verify=_tls(cluster, user),
             proxy=cluster.get("proxy-url"),
             # kubectl leaves HTTPS_PROXY out for a cluster on this machine.
             trust_env=httpx.URL(cluster["server"]).host not in _LOOPBACK,
@@ -100,31 +99,33 @@ def _impersonation(user: Entry) -> Headers:
     return headers
 
 
-async def _tls(cluster: Entry, user: Entry) -> ssl.SSLContext | None:
+def _tls(cluster: Entry, user: Entry) -> ssl.SSLContext | None:
     """None if the kubeconfig has no say in it."""
-    certificate = {key: value for key, value in user.items() if key.startswith("client-")}
-    config: Any = {
-        "current-context": "it",
-        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        "clusters": [{"name": "it", "cluster": cluster}],
-        "users": [{"name": "it", "user": certificate}],
-    }
-    auth = KubeAuth(config, serviceaccount="")
     try:
-        await auth
-        tls = await auth.ssl_context()  # type: ignore[no-untyped-call]
+        authority = _pem(cluster, "certificate-authority")
+        certificate, key = _pem(user, "client-certificate"), _pem(user, "client-key")
+        insecure = cluster.get("insecure-skip-tls-verify")
+        if not (authority or certificate or insecure):
+            return None
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # As in Go, the certificate authority need not be a root.
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        if insecure:
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        elif authority:
+            tls.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+        else:
+            tls.load_default_certs()
+        if certificate:
+            with NamedTemporaryFile(buffering=0) as pair:  # `ssl` takes a key only from a file
+                pair.write(b"\n".join([certificate, key]))
+                tls.load_cert_chain(pair.name, password="")  # or OpenSSL would prompt for one
     except (ssl.SSLError, ValueError):
         reject("A certificate or key in the kubeconfig is not valid PEM.", "bad_settings")
-    finally:
-        # kr8s leaves what it decodes, private keys too, in the temporary folder.
-        own = {entry.get(key) for entry in (cluster, user) for key in FILES}
-        for file in (auth.client_key_file, auth.client_cert_file, auth.server_ca_file):
-            if file and str(file) not in own:
-                os.unlink(file)
-    if not isinstance(tls, ssl.SSLContext):
-        return None
-    if not auth.server_ca_file:
-        tls.load_default_certs()
-    # As in Go, the certificate authority need not be a root.
-    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return tls
+
+
+def _pem(entry: Entry, name: str) -> bytes:
+    if data := entry.get(f"{name}-data"):
+        return str(data).encode() if "-----" in data else b64decode(data)  # a plugin's is plain
+    return Path(entry[name]).read_bytes() if name in entry else b""

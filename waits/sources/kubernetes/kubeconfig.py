@@ -1,4 +1,4 @@
-"""Which cluster, user and namespace kubectl would take. kr8s alone would choose otherwise."""
+"""Which cluster, user and namespace kubectl would take."""
 
 import os
 from collections.abc import Mapping

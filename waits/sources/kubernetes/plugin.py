@@ -1,6 +1,6 @@
 """Running a kubeconfig's credential plugin.
 
-kr8s would hand it our stdin, which may be an MCP stream, and wait for it past any deadline.
+It gets no stdin, which may be an MCP stream, and does not outlive the deadline.
 """
 
 import asyncio
