@@ -27,6 +27,7 @@ DEFAULT = [
     "webhook",
 ]
 ON_REQUEST = [
+    "agent_kit",
     "handover",
 ]
 
