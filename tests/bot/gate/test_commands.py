@@ -154,7 +154,7 @@ def test_quotes_code_and_prose_are_no_commands(text):
     f"{ASK} timeout=-5m",
     f"{ASK} timeout=8d",
     f"{ASK} timeout=1m timeout=2m",
-    f"{ASK} then=unknown",
+    f"{ASK} then=",
     f"@pinmerge /merge squash {SHA}",
     f"@pinmerge /merge cancel {SHA}",
 )

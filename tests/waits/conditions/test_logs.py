@@ -69,7 +69,7 @@ def test_what_is_still_missing(values, pods, reason, message):
     [
         ({"target": "web"}, "either"),
         ({"selector": None}, "either"),
-        ({"selector": " "}, "either"),
+        ({"selector": " "}, "--selector: it is blank"),
         ({"selector": None, "target": "deployment/web"}, "pod/NAME"),
         ({"count": 0}, "--count"),
         ({"fail_on": "("}, "--fail-on: not an RE2 pattern"),
