@@ -73,7 +73,7 @@ class _Suggestion:
         if "/merge_requests/" in number:
             return [self._safe(number.partition("?")[0]) or "MR"]
         number, project = self._number(number.lstrip("!")) or "MR", self._project()
-        if project and "/" in project[1] and number.isdigit():
+        if len(project) == 2 and "/" in project[1] and number.isdigit():
             return [f"{project[1]}!{number}"]
         return [number, *project]
 

@@ -49,6 +49,7 @@ LOOKS = {
 }
 MERGES = {
     "glab mr merge": "merge MR --sha REVIEWED_SHA",
+    "glab mr merge 12 -R -x": "merge 12 --project=-x --sha REVIEWED_SHA",
     "glab mr merge -s -d 12 -R shop/api":
         "merge 'shop/api!12' --sha REVIEWED_SHA --squash --remove-source-branch",
     "glab mr merge https://git.example/a/b/-/merge_requests/3":
