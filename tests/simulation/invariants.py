@@ -107,7 +107,9 @@ def _has_cause(line, command, later):
         "target_changed": any(each.target != command.target for each in since),
         "pipeline_failed": any(each.ci.get(sha, set()) & {"failed", "canceled"} for each in since),
         "no_pipeline": any(not each.ci.get(sha) for each in since),
-        "not_allowed": any(command.by not in each.allowed for each in since),
+        "not_allowed": any(
+            command.by not in each.allowed & each.rights[command.target] for each in since
+        ),
         "draft_status": any(each.draft for each in since),
         "closed": any(each.state == "closed" for each in since),
         "withdrawn": any(each.sha is None for each in later),

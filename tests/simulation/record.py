@@ -22,8 +22,13 @@ class Snapshot:
     draft: bool
     ci: dict[str, set[str]]
     """For each head so far, the statuses of its newest pipeline of each kind."""
-    allowed: set[str]
+    rights: dict[str, set[str]]
+    """For each target so far, who may merge into it."""
     last_note: int
+
+    @property
+    def allowed(self):
+        return self.rights[self.target]
 
 
 @dataclass(frozen=True)
@@ -71,10 +76,14 @@ class Record:
         now = asyncio.get_running_loop().time()
         for mr in self.mrs:
             ci = {each.head: _statuses(mr, each.head) for each in mr.versions}
-            allowed = {u for u in self.gitlab.users if mr.project.may_merge(u, mr.target_branch)}
+            earlier = self._snapshots[mr][-1].rights if self._snapshots[mr] else ()
+            rights = {
+                target: {user for user in self.gitlab.users if mr.project.may_merge(user, target)}
+                for target in {*earlier, mr.target_branch}
+            }
             last_note = max((note.id for note in mr.notes), default=0)
             self._snapshots[mr].append(
-                Snapshot(now, mr.state, mr.head, mr.target_branch, mr.draft, ci, allowed, last_note)
+                Snapshot(now, mr.state, mr.head, mr.target_branch, mr.draft, ci, rights, last_note)
             )
 
     def commands(self, mr):
