@@ -21,7 +21,18 @@ def explains_failures(main: Main) -> Main:
             return stop.verdict.result.exit_code
         except KeyboardInterrupt:
             return 130
-        except BrokenPipeError:
-            os._exit(0)  # the reader has seen enough; an orderly exit would flush again
+        except BrokenPipeError:  # the reader has seen enough
+            discard_output()
+            return 0
+        except OSError as problem:  # such as a full disk behind stdout
+            print(f"pinmerge: {redact(str(problem), os.environ)}.", file=sys.stderr)
+            discard_output()
+            return 1
 
     return run
+
+
+def discard_output() -> None:
+    """After a failed write. Each later one would fail too, up to the flush at exit."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from bot.cli.failures import discard_output
 from bot.cli.terminal import printable
 from bot.setup.client import Trouble
 from bot.setup.findings import Finding, Level
@@ -48,4 +49,7 @@ class Report:
 
 
 def _say(line: str) -> None:
-    print(printable(redact(line, os.environ)), flush=True)
+    try:
+        print(printable(redact(line, os.environ)), flush=True)
+    except BrokenPipeError:  # neither the work nor the exit code depends on a reader
+        discard_output()

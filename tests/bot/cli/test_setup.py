@@ -1,6 +1,9 @@
+import asyncio
+import os
+
 import pytest
 
-from tests.harness import SECRET, ask, outcome
+from tests.harness import PINMERGE, SECRET, ask, outcome
 
 pytestmark = pytest.mark.real_time
 
@@ -18,3 +21,20 @@ async def test_two_commands_take_a_bare_project_to_its_first_merge(gitlab, cli):
     assert "A test delivery arrived" in setup.stdout
     assert "The last delivery arrived (202)" in after.stdout
     assert SECRET not in setup.stdout + after.stdout
+
+
+async def test_a_reader_that_has_left_changes_neither_the_work_nor_the_exit_code(gitlab, cli):
+    async def unread(*arguments):
+        reading, writing = os.pipe()
+        os.close(reading)
+        environ = {**os.environ, **cli.environ, "PINMERGE_WEBHOOK_SECRET": SECRET}
+        process = await asyncio.create_subprocess_exec(
+            PINMERGE, *arguments, env=environ, stdout=writing, stderr=asyncio.subprocess.PIPE
+        )
+        os.close(writing)
+        _, stderr = await process.communicate()
+        return process.returncode, stderr
+
+    assert await unread("doctor", "shop/api") == (1, b"")
+    assert await unread("setup", "shop/api", "--url", "http://127.0.0.1:9", "--no-test") == (0, b"")
+    assert len(gitlab.project.hooks) == 1
