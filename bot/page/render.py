@@ -1,5 +1,6 @@
 """From the store's rows to HTML. Titles and job names are others' text, and stay text."""
 
+import re
 from datetime import datetime
 from functools import cache
 
@@ -8,6 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from bot.gate.freeze import frozen_until
 from bot.gate.policy import Policy
 from bot.store.projects import KnownProject
+from bot.store.waits import ServedWait
+from waits.core.secrets import redact
 from waits.core.times import DAY, HOUR, MINUTE, iso
 
 _TONES = {"ok": "good", "pending": "busy", "cancelled": "idle", "closed": "idle"}
@@ -29,6 +32,13 @@ def holds(project: KnownProject, policy: Policy | None, now: datetime) -> list[s
         "shadow" if policy.shadow else "",
     )
     return list(filter(None, states))
+
+
+def subject(wait: ServedWait) -> str:
+    """What it waits for. A pasted URL may hold a token, before its host or in its query."""
+    names = ("target", "selector", "project", "pipeline", "job")
+    values = (str(wait.options[name]) for name in names if wait.options.get(name))
+    return redact(" ".join(re.sub(r"(://[^?#]*).*", r"\1", each) for each in values), {})
 
 
 def distance(instant: datetime, now: datetime) -> str:
@@ -57,7 +67,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["holds"] = holds
+    templates.globals.update(holds=holds, subject=subject)
     templates.filters.update(distance=distance, iso=iso, instant=datetime.fromisoformat, tone=_tone)
     templates.tests["web_url"] = _is_web_url
     return templates

@@ -50,7 +50,7 @@ def _record(request: Request, history: list[Record]) -> Record:
         "target": request.target,
         "note_id": request.note_id,
         "requester": request.requester,
-        "sha": request.sha,
+        "sha": request.sha or line.get("sha"),  # a command that is refused at once stores none
         "options": dict(request.options),
         "asked_at": iso(request.asked_at),
         "deadline": iso(request.deadline),

@@ -117,6 +117,14 @@ async def test_refused_withdrawn_and_garbled_commands_are_there_too(gitlab, caps
     ]
 
 
+async def test_a_command_that_never_reaches_the_gate_shows_its_sha(gitlab):
+    mr = gitlab.open_mr(pipeline="running")
+    ask(mr)
+    await pending_on(mr)
+    assert await outcome(mr, ask(mr, by="dev")) == ("denied", "not_allowed", "opened")
+    assert [json.loads(line)["sha"] for line in printed("--json").splitlines()] == [mr.head] * 2
+
+
 async def test_others_text_can_neither_move_the_cursor_nor_forge_a_row(gitlab):
     mr = gitlab.open_mr(pipeline="running", title=HOSTILE, target="main\x9b2J")
     mr.pipeline.add_job(HOSTILE, "failed")
@@ -159,6 +167,13 @@ async def test_a_reader_that_has_left_causes_no_traceback():
     ran = subprocess.run([PINMERGE, "log"], stdout=writing, stderr=subprocess.PIPE, env=buffered)
     os.close(writing)
     assert (ran.returncode, ran.stderr) == (0, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="only Linux has this device")
+async def test_a_full_disk_is_named():
+    with open("/dev/full", "w") as full:
+        ran = subprocess.run([PINMERGE, "log"], stdout=full, stderr=subprocess.PIPE)
+    assert (ran.returncode, ran.stderr) == (1, b"pinmerge: [Errno 28] No space left on device.\n")
 
 
 @pytest.mark.parametrize(

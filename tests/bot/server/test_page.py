@@ -63,6 +63,18 @@ async def test_it_shows_open_waits_and_plan_steps(gitlab, bot):
     assert f"Open waits 1 pipeline_running wait ci {other.reference}" in shown
 
 
+async def test_a_wait_is_shown_by_what_it_is_for_and_without_a_token(gitlab, bot):
+    mr = gitlab.open_mr(pipeline="running")
+    await gitlab.delivered()
+    pasted = mr.url.replace("://", "://oauth2:sesame@") + "?private_token=sesame"
+    for values in ({"target": pasted}, {"project": "shop/api", "pipeline": mr.pipeline.id}):
+        await bot.api.post("waits", json={"condition": "ci", **values})
+
+    shown = await text(bot)
+    assert (mr.url.partition("://")[2] in shown, "sesame" in shown) == (True, False)
+    assert f"wait ci shop/api {mr.pipeline.id}" in shown
+
+
 async def test_a_verdict_links_to_the_mr_the_pipeline_the_commit_and_its_timeline(gitlab, bot):
     mr = gitlab.open_mr()
     verdict = await verdict_on(mr, ask(mr))
