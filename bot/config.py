@@ -1,7 +1,9 @@
 """The settings file."""
 
+import codecs
 import re
 import tomllib
+from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
@@ -50,9 +52,9 @@ def _origin(text: str) -> str:
 
 
 def _root(path: Path) -> Path:
-    if not path.expanduser().is_absolute():
+    if not (path := Path(expanduser(path))).is_absolute():
         raise ValueError("it has to be an absolute path")
-    return path.expanduser().resolve()
+    return path.resolve()
 
 
 def _step(step: dict[str, Any]) -> dict[str, Any]:
@@ -84,7 +86,7 @@ class Config(BaseModel):
     policy: Policy = Policy()
     project: dict[str, Policy] = {}
     api: ApiLimits = ApiLimits()
-    plans: dict[Annotated[str, AfterValidator(parse_plan_name)], Steps] = {}
+    plans: dict[str, Steps] = {}
 
     @field_validator("project")
     @classmethod
@@ -93,6 +95,14 @@ class Config(BaseModel):
         if len(by_path) < len(tables):
             raise ValueError("one project has two tables")
         return by_path
+
+    @field_validator("plans")
+    @classmethod
+    def _by_name(cls, plans: dict[str, Steps]) -> dict[str, Steps]:
+        by_name = {parse_plan_name(name): steps for name, steps in plans.items()}
+        if len(by_name) < len(plans):  # the plan would pass without the steps that were dropped
+            raise ValueError("one plan's name is spelled in two ways")
+        return by_name
 
     @model_validator(mode="after")
     def _no_idle_tables(self) -> Self:
@@ -123,19 +133,21 @@ def load_config(path: str | None) -> Config:
     if not path:
         return Config()
     try:
-        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-            text = file.read(LARGEST_FILE + 1)
-        if len(text) > LARGEST_FILE:
+        with open(expanduser(path), "rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+        if len(data) > LARGEST_FILE:
             reject(f"{path} is over 1 MB.", "bad_settings")
+        # Windows PowerShell's `>` writes UTF-16.
+        text = data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig")
         return Config.model_validate(tomllib.loads(text))
     except OSError as problem:
         cause = f"it cannot be read ({problem.strerror})"
     except UnicodeError:
         cause = "it is not UTF-8; save it as that"
-    except (tomllib.TOMLDecodeError, RecursionError) as problem:
-        cause = f"it is not TOML ({problem})"
     except ValidationError as problems:
         cause = first_problem(problems)
+    except (ValueError, RecursionError) as problem:
+        cause = f"it is not TOML ({problem})"
     reject(f"{path}: {cause.rstrip('.')}.", "bad_settings")
 
 
@@ -144,7 +156,10 @@ def first_problem(problems: ValidationError) -> str:
     key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem["loc"]).lstrip(".")
     plainer = {
         "extra_forbidden": "there is no such key",
+        "missing": "it is missing",
+        "too_short": "it is empty",
         "tuple_type": "it has to be a list",
+        "dict_type": "it has to be a table",
         "model_type": "it has to be a table",
     }
     cause = plainer.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")

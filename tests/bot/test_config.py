@@ -46,16 +46,15 @@ def test_a_projects_table_lies_over_the_defaults(load):
     assert config.policy_for("shop/other") is None
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(load, encoding):
     assert (
         load(SETTINGS.replace("\n", "\r\n"), encoding).model_dump() == load(SETTINGS).model_dump()
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_another_encoding_is_named_as_the_cause(load, encoding):
-    assert "not UTF-8" in complaint(load, SETTINGS, encoding)
+def test_another_encoding_is_named_as_the_cause(load):
+    assert "not UTF-8" in complaint(load, SETTINGS, "cp1252")
 
 
 def test_an_empty_file_gives_the_defaults(load):
@@ -94,6 +93,10 @@ def test_a_project_may_be_named_as_it_is_pasted(load, name):
         ("policy.freeze = [{start = 2026-12-24, end = 2026-12-26, timezone = 'CEST'}]", "'CEST'"),
         ('projects = ["shop/api"]\nproject."shop/apl" = {}', '"shop/apl"] is not among'),
         ('project = {"shop/api" = {}, "Shop/API" = {}}', "one project has two tables"),
+        ('plans = {prod = [{condition = "ci"}], Prod = [{condition = "ci"}]}', "in two ways"),
+        ("plans.prod = []", "plans.prod: it is empty"),
+        ('api.file_roots = ["~no-such-user/logs"]', "api.file_roots[0]: it has to be an absolute"),
+        pytest.param(f"policy.approvals = {'1' * 5000}", "it is not TOML", id="endless number"),
         ("\n[policy", "it is not TOML"),
         pytest.param("#" * 2**21, "is over 1 MB", id="huge"),
     ],
@@ -102,5 +105,6 @@ def test_a_wrong_file_gets_a_message_that_names_the_key(load, text, said):
     assert said in complaint(load, text)
 
 
-def test_a_missing_file_is_named(tmp_path):
-    assert "missing.toml: it cannot be read" in complaint(load_config, f"{tmp_path}/missing.toml")
+@pytest.mark.parametrize("path", ["missing.toml", "~no-such-user/missing.toml"])
+def test_a_missing_file_is_named(path):
+    assert "missing.toml: it cannot be read" in complaint(load_config, path)
