@@ -20,7 +20,8 @@ from waits.sources.gitlab.account import find_account
 _ABOUT = """Check the token, rights, webhook and branch protection, and say how to fix each.
 
 Run it with the bot's own environment. With no project named, it checks the settings file's
-`projects`, or else those in the bot's database. It only reads, and exits 1 if something is broken.
+`projects`, or else those with a table there or in the bot's database. It only reads, and exits 1
+if something is broken.
 """
 _NO_PROJECTS = warning(
     "projects",
@@ -43,7 +44,8 @@ def main(arguments: list[str]) -> int:
 
     report = Report()
     known = _known_projects(report)
-    names = typed or config.projects or sorted({project.path for project in known})
+    # A table under a mistyped or former path binds nothing, and only GitLab can tell.
+    names = typed or config.projects or sorted({*config.project, *(each.path for each in known)})
     with closing(Client(account, os.environ)) as client:
         doctor = Doctor(client, config, known, url)
         report.section(account.url, doctor.examine_token(utc_now().date()))

@@ -33,7 +33,7 @@ def absent(swept: bool, hooked_at: datetime | None, command: str) -> Finding:
         return warning("webhook", text, command)
     if swept:
         return warning("webhook", f"{text}, so each comment waits for the next sweep.", command)
-    return broken("webhook", f"{text}, so it hears of no comment.", command)
+    return broken("webhook", f"{text}, and none from a group has reached it.", command)
 
 
 def hidden(hooked_at: datetime | None) -> Finding:

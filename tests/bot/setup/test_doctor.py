@@ -223,6 +223,13 @@ async def test_projects_come_from_the_settings_file_or_else_the_database(gitlab,
     assert "does not serve" in (await run("doctor", "shop/web")).text
 
 
+async def test_a_policy_under_a_path_that_no_project_has_is_found(gitlab, run, hook):
+    remember(gitlab.project)
+    Path("bot.toml").write_text('[project."shop/apl"]\nshadow = true')
+    said = await run("doctor", "--config", "bot.toml")
+    assert (said.outcome, "no project shop/apl" in said.text) == ((1, ["project"]), True)
+
+
 async def test_a_project_out_of_sight_is_bad_input_only_if_it_was_typed(gitlab, run):
     remember(gitlab.project)
     gitlab.project.set_role("pinmerge", None)
