@@ -44,6 +44,7 @@ def main(arguments: list[str]) -> int:
     parser = Parser("demo", _ABOUT, "pinmerge demo --keep")
     parser.add_argument("--keep", action="store_true", help="leave both running, to try by hand")
     keep = parser.read(arguments).keep
+    os.environ["no_proxy"] = "*"  # a company's proxy cannot reach this machine's loopback
     with tempfile.TemporaryDirectory(prefix="pinmerge-demo-") as folder:
         return asyncio.run(_demo(folder, keep))
 

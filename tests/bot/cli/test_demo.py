@@ -21,7 +21,8 @@ async def paste(command, folder):
 
 
 async def test_the_demo_plays_every_story_and_ignores_the_users_settings(gitlab, cli):
-    ended = await cli.run("demo", PINMERGE_DATABASE_URL="sqlite:///mine.db")
+    settings = {"PINMERGE_DATABASE_URL": "sqlite:///mine.db", "HTTP_PROXY": gitlab.url}
+    ended = await cli.run("demo", **settings)
 
     assert (ended.code, ended.stderr) == (0, "")
     assert re.findall(r"=> (\w+)", ended.stdout) == ["ok", "ok", "head_moved", "conflict", "failed"]
