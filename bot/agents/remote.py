@@ -16,7 +16,14 @@ from waits.core.engine import Wait
 from waits.core.spec import Sources, Spec, reject
 from waits.core.verdict import NotYet, Pace, Pending, Stop, Verdict, error, invalid, state_in
 from waits.sources.gitlab.refs import default_project
-from waits.sources.http import open_client, parse_url, raise_if_transient, reaching, read_json
+from waits.sources.http import (
+    open_client,
+    parse_url,
+    raise_if_transient,
+    reaching,
+    read_json,
+    retry_after,
+)
 
 _LONG_POLL = 25
 _LAST_CALL = 1.0
@@ -107,6 +114,9 @@ class _Follower:
     async def _call(self, method: str, path: str, **options: Any) -> Pending | Verdict:
         with reaching(_NAME):
             response = await self._http.request(method, path, **options)
+        if response.status_code == 429 and b'"too_many_waits"' in response.content:
+            message = "The bot has as many open waits as its max_waits allows."
+            raise NotYet("rate_limited", message, retry_after(response))
         raise_if_transient(response, _NAME)
         if (response.status_code == 404 and method == "POST") or response.is_redirect:
             hint = "check the address, and that the bot has PINMERGE_API_TOKEN set"

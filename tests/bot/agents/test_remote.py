@@ -84,3 +84,13 @@ async def test_refusals_name_their_cause(cli, served, tmp_path):
     assert await reason("job", "a", "--context", "b", "--server", url) == "bad_arguments"
     assert await reason(*file, PINMERGE_SERVER=url) is None  # about this machine, so run here
     assert await reason(*file, "--server", url) == "not_allowed"
+
+
+async def test_a_full_bot_says_so(gitlab, cli, tmp_path):
+    (tmp_path / "full.toml").write_text('projects = ["shop/api"]\napi.max_waits = 1')
+    cli.environ.update(PINMERGE_API_TOKEN=API_TOKEN)
+    _, url = await cli.serve("--config", tmp_path / "full.toml")
+    wait = ("wait", "ci", gitlab.open_mr(pipeline="running").url, "--server", url)
+    await first_state(await cli.start(*wait))
+
+    assert "max_waits" in str(await first_state(await cli.start(*wait)))
