@@ -1,7 +1,5 @@
 import asyncio
 import os
-import time
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -17,8 +15,6 @@ from waits.sources.lines import Pattern, shown, tidy
 
 SLOW_POLL = 1.0
 """Seconds between looks for what sends no event, such as a write on a network mount."""
-QUIET = 1.0
-"""Seconds without a write after which a last line with no line end is taken to be whole."""
 
 
 def _not_yet(reason: str = "no_match", message: str = "No line matches.") -> Pending:
@@ -27,7 +23,7 @@ def _not_yet(reason: str = "no_match", message: str = "No line matches.") -> Pen
 
 def _parse_path(text: str) -> Path:
     name = os.fsencode(text)
-    if b"\0" in name or len(name) >= 4096 or max(map(len, name.split(b"/"))) > 255:
+    if len(name) >= 4096 or max(map(len, name.split(b"/"))) > 255:
         raise ValueError("not a path that a file can have")
     return Path(text)
 
@@ -59,7 +55,7 @@ class File(Spec):
 
         async def observe() -> str | None:
             events.watch(wait.signal, path)
-            finds = self._search(tail)
+            finds = map(self._first_match, tail.read())
             # One piece at a time, so that the deadline holds however long the file is.
             while (found := await asyncio.to_thread(next, finds, None)) == []:
                 wait.enter(_not_yet())
@@ -77,13 +73,6 @@ class File(Spec):
                 return await wait.until(observe, judge)
             finally:
                 events.forget(wait.signal)
-
-    def _search(self, tail: Tail) -> Iterator[list[str]]:
-        """For each piece of the file that is new, its first matching line if it has one."""
-        for block in tail.read():
-            yield self._first_match(block)
-        if tail.lines.unfinished and tail.modified and abs(time.time() - tail.modified) >= QUIET:
-            yield self._first_match(tail.lines.unfinished + b"\n")
 
     def _first_match(self, block: bytes) -> list[str]:
         return [shown(line) for _, line in islice(self.match.find(tidy(block)), 1)]

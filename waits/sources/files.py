@@ -3,6 +3,7 @@
 import codecs
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from io import FileIO
@@ -11,6 +12,9 @@ from pathlib import Path
 from waits.core.spec import outside, reject
 from waits.core.verdict import NotYet, Stop, denied
 from waits.sources.lines import Lines
+
+QUIET = 1.0
+"""Seconds without a write after which a last line with no line end is taken to be whole."""
 
 _PIECE = 128 * 1024
 _REMEMBERED = 4096
@@ -51,12 +55,13 @@ class Tail:
             if self._file is None or _is_another(path, self._file):
                 # What was written to a rotated file before it was moved still counts.
                 yield from self._read_to_the_end()
-                if self.lines.unfinished:
-                    yield self.lines.feed(b"\n")
+                if self._lines.unfinished:
+                    yield self._lines.feed(b"\n")
                 self._let_go()
                 with suppress(FileNotFoundError, NotADirectoryError):
                     self._file = self._open(path)
                 yield from self._read_to_the_end()
+            yield from self._read_a_quiet_last_line()
         except PermissionError:
             raise Stop(denied("forbidden", f"{self._path} may not be read.")) from None
         except OSError as problem:
@@ -64,9 +69,10 @@ class Tail:
             raise NotYet("unreadable", f"The file cannot be read: {problem.strerror}.") from None
 
     def _rewind(self) -> None:
-        self.lines = Lines()
+        self._lines = Lines()
         self._position = 0
         self._last_read = b""
+        self._quiet_at = 0
         self._utf16: codecs.IncrementalDecoder | None = None
 
     def _read_to_the_end(self) -> Iterator[bytes]:
@@ -82,6 +88,13 @@ class Tail:
             else:
                 yield self._take(data[known:])
 
+    def _read_a_quiet_last_line(self) -> Iterator[bytes]:
+        """It comes again only if the file has grown."""
+        is_quiet = self.modified is not None and abs(time.time() - self.modified) >= QUIET
+        if is_quiet and self._lines.unfinished and self._quiet_at != self._position:
+            self._quiet_at = self._position
+            yield self._lines.unfinished + b"\n"
+
     def _take(self, piece: bytes) -> bytes:
         # Windows PowerShell redirects output as UTF-16.
         if self._position == 0 and piece.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -91,7 +104,7 @@ class Tail:
         if self._utf16:
             piece = self._utf16.decode(piece).encode()
         # A writer that goes on at its old position after a truncation leaves a hole of zeros.
-        return self.lines.feed(piece if self.lines.unfinished else piece.lstrip(b"\0"))
+        return self._lines.feed(piece if self._lines.unfinished else piece.lstrip(b"\0"))
 
     def _open(self, path: Path) -> FileIO:
         # Opening a pipe or a device could block, and reading one would not be read-only.

@@ -2,6 +2,7 @@ import asyncio
 import os
 import shutil
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from waits.conditions import file
 from waits.conditions.file import File
 from waits.core.engine import Wait
 from waits.core.spec import Sources
+from waits.sources import files
 from waits.sources.files import Tail
 
 pytestmark = pytest.mark.real_time
@@ -183,7 +185,7 @@ async def test_a_change_that_sends_no_event_is_found(log, tmp_path, resting, mon
 
 
 async def test_half_a_line_is_not_a_line(log, resting, events_only, monkeypatch):
-    monkeypatch.setattr(file, "QUIET", 3600)
+    monkeypatch.setattr(files, "QUIET", 3600)
     log.write_text("ready")
     waiting = await resting(log)
     assert not waiting.done()
@@ -282,3 +284,14 @@ async def test_waits_on_one_folder_share_a_watch_that_ends_with_them(log, events
             assert (await waiting).ok
 
     assert watches() == []
+
+
+@pytest.mark.parametrize("modified", [0, 1000])
+def test_a_last_line_with_no_end_is_not_searched_at_every_look(log, modified):
+    def look(text):
+        append(log, text)
+        os.utime(log, (modified, modified))
+        return b"".join(tail.read())
+
+    with closing(Tail(log)) as tail:
+        assert [look("rea"), look(""), look("dy")] == [b"rea\n", b"", b"ready\n"]
