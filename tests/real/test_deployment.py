@@ -2,7 +2,7 @@ from asyncio import create_task
 
 import pytest
 
-from tests.real.control_plane import pod_template, workload
+from tests.real.control_plane import now, pod_template, workload
 
 pytestmark = pytest.mark.real
 
@@ -143,6 +143,16 @@ async def test_one_that_was_created_paused_is_not_in_time(cluster, rollout):
 async def test_it_ends_once_min_ready_seconds_no_longer_fit(cluster, rollout):
     await cluster.create("deployments", workload("web", minReadySeconds=59))
     assert said(await rollout(timeout=60)) == ("not_in_time", "min_ready_seconds")
+
+
+async def test_a_ready_pod_that_will_be_available_too_late_gives_the_time(cluster, rollout):
+    await cluster.create("deployments", workload("web", minReadySeconds=300))
+    await cluster.set_pod(*await cluster.pods())
+    await cluster.until("deployments", lambda found: found[0]["status"].get("readyReplicas"))
+
+    verdict = await rollout(timeout=10)
+    assert said(verdict) == ("not_in_time", "min_ready_seconds")
+    assert verdict["not_before"] > now()
 
 
 @pytest.mark.parametrize("policy", ["Background", "Foreground"])

@@ -306,6 +306,30 @@ async def test_a_named_pod_that_is_deleted_ends_the_wait(kubelet, logs, cluster)
     assert said(await waiting, "reason") == ("closed", "deleted")
 
 
+async def test_a_terminating_pod_is_read_until_it_stops(kubelet, logs, counted, cluster):
+    pod = await kubelet.run()
+    await cluster.delete("pods", "web")
+    pod.print("ready to drain")
+    waiting = logs("web", count=2)
+    await counted(1)
+
+    pod.print("ready to go")
+
+    assert said(await waiting, "line") == ("ok", "ready to go")
+
+
+async def test_a_deleted_pod_that_has_stopped_ends_the_wait_while_listed(kubelet, logs, cluster):
+    pod = await kubelet.run()
+    waiting = logs("web")
+    await kubelet.has_served(1)
+
+    await cluster.delete("pods", "web")
+    pod.exit()
+    await pod.report("Succeeded")
+
+    assert said(await waiting, "reason") == ("closed", "deleted")
+
+
 async def test_a_403_names_the_missing_permission(kubelet, logs, cluster):
     await kubelet.run()
     await cluster.grant_reader(

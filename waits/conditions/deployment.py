@@ -24,7 +24,7 @@ class Deployment(ClusterSpec):
     image: str | None = option("IMAGE", "an image that has to be rolled out", default=None)
 
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
-        with self.scope(wait, sources) as scope:
+        async with self.scope(wait, sources) as scope:
             view = scope.watch("apps/v1", f"{self.target.kind}s", name=self.target.name)
             tracked, clock = Tracked(view, self.target, scope.namespace), DeadlineClock()
 
@@ -32,8 +32,8 @@ class Deployment(ClusterSpec):
                 workload = await tracked.read()
                 if deletion := tracked.deletion():
                     return deletion
-                grace = clock.grace(workload, wait.time())
-                rollout = Rollout(self.target.kind, workload, [], wait.left, grace)
+                now, grace = scope.cluster.api.now(), clock.grace(workload, wait.time())
+                rollout = Rollout(self.target.kind, workload, [], now, wait.left, grace)
                 pods = scope.watch("v1", "pods", labels=workload.selector)
                 try:
                     state = judge(replace(rollout, pods=(await pods.read()).objects), self.image)

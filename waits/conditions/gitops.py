@@ -52,7 +52,7 @@ class Gitops(ClusterSpec):
             gitlab = GitLab.of(sources)
             project = locate_project(self.project, gitlab.account, sources.environ)
             contains = partial(gitlab.contains, project)
-        with self.scope(wait, sources) as scope:
+        async with self.scope(wait, sources) as scope:
             controller = _Argo(wait) if self.target.kind == "application" else _Flux(scope)
             verdict = await self._follow(wait, scope, controller, Ancestry(self.commit, contains))
         return verdict.adding(

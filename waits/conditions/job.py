@@ -15,7 +15,7 @@ from waits.conditions.cluster_rules.tracking import Tracked, watched
 from waits.core.engine import Wait
 from waits.core.spec import Sources, option
 from waits.core.verdict import NotYet, Pending, Stop, Verdict, closed, failed, not_in_time, ok
-from waits.sources.kubernetes.objects import Condition, Object, is_finished
+from waits.sources.kubernetes.objects import Condition, Object, is_live
 from waits.sources.kubernetes.watch import View
 
 
@@ -35,7 +35,7 @@ class Job(ClusterSpec):
     )
 
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
-        with self.scope(wait, sources) as scope:
+        async with self.scope(wait, sources) as scope:
             view = scope.watch("batch/v1", f"{self.target.kind}s", name=self.target.name)
             tracked = Tracked(view, self.target, scope.namespace)
             follow = _outcome if self.target.kind == "job" else _outcome_of_next_run
@@ -57,7 +57,7 @@ def judge(job: Object, pods: Iterable[Object]) -> Pending | Verdict:
         return failed("job_failed", message, job=job.name, job_reason=failure.reason, **cause)
     if job.get("spec.suspend"):
         return not_in_time("suspended", f"Job {job.name} is suspended; resume it.", job=job.name)
-    live = (pod for pod in pods if not is_finished(pod) and not pod.is_being_deleted)
+    live = filter(is_live, pods)
     return stuck(live) or watched("running", f"Job {job.name} is running.", {"job": job.name})
 
 

@@ -5,7 +5,14 @@ from functools import partial
 from itertools import islice
 
 from waits.conditions.cluster_rules.pods import death, stuck
-from waits.conditions.cluster_rules.spec import ClusterSpec, Named, Scope, named, parse_name
+from waits.conditions.cluster_rules.spec import (
+    ClusterSpec,
+    Named,
+    Scope,
+    named,
+    parse_name,
+    parse_selector,
+)
 from waits.conditions.cluster_rules.tracking import Tracked, watched
 from waits.core.engine import Wait
 from waits.core.spec import Sources, option, parse_count, reject, unknown
@@ -32,7 +39,9 @@ class Logs(ClusterSpec):
     example = "pinmerge wait logs -n shop -l app=web --match 'cache warm' --fail-on 'panic|FATAL'"
 
     target: Named | None = option("POD", "a pod's name", named({"pod": "po"}, "pod"), default=None)
-    selector: str | None = option("SELECTOR", "or a label selector", default=None, short="-l")
+    selector: str | None = option(
+        "SELECTOR", "or a label selector", parse_selector, default=None, short="-l"
+    )
     match: Pattern = option("REGEX", "an RE2 pattern, searched in each line", Pattern.parse)
     count: int = option("N", "how many lines (default: 1)", parse_count, default=1)
     fail_on: Pattern | None = option("REGEX", "fail on such a line", Pattern.parse, default=None)
@@ -44,7 +53,7 @@ class Logs(ClusterSpec):
             reject("Give either a pod's name or --selector.")
 
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
-        with self.scope(wait, sources) as scope:
+        async with self.scope(wait, sources) as scope:
             reader = _Reader(self, wait, scope)
             try:
                 verdict: Verdict = await wait.repeat(reader.probe)
@@ -103,7 +112,10 @@ class _Reader:
         if self._spec.container not in (None, *names):
             reject(unknown("container", self._spec.container or "", names))
         state = self._follow([pod])
-        if is_finished(pod) and all(each.is_drained for each in self._followers.values()):
+        drained = all(each.is_drained for each in self._followers.values())
+        if self._named.is_listed and not drained:  # a terminating pod goes on logging
+            return self.tally.verdict or state
+        if is_finished(pod) and not self._named.deletion():
             message = f"Pod {pod.name} has finished with too few matching lines; read its log."
             state = failed("pod_finished", message, **death(pod) or {"pod": pod.name})
         return self.tally.verdict or self._named.unless_deleted(state)

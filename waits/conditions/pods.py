@@ -1,14 +1,14 @@
 from dataclasses import dataclass
 
 from waits.conditions.cluster_rules.pods import ending, stuck, was_oom_killed
-from waits.conditions.cluster_rules.spec import ClusterSpec
+from waits.conditions.cluster_rules.spec import ClusterSpec, parse_selector
 from waits.conditions.cluster_rules.tracking import watched
 from waits.core.engine import Wait
 from waits.core.spec import Sources, option, parse_count
 from waits.core.times import parse_duration
 from waits.core.verdict import Pace, Pending, Verdict, failed, ok
 from waits.core.window import Window
-from waits.sources.kubernetes.objects import Container, Object, containers, is_finished
+from waits.sources.kubernetes.objects import Container, Object, containers, is_finished, is_live
 from waits.sources.kubernetes.watch import Snapshot
 
 
@@ -22,7 +22,7 @@ class Pods(ClusterSpec):
 
     example = "pinmerge wait pods -n shop -l app=web --for 2m"
 
-    selector: str = option("SELECTOR", "a label selector", short="-l")
+    selector: str = option("SELECTOR", "a label selector", parse_selector, short="-l")
     for_: float = option("D", "how long they have to stay ready", parse_duration)
     min: int = option("N", "the least number of pods (default: 1)", parse_count, default=1)
 
@@ -31,7 +31,7 @@ class Pods(ClusterSpec):
         if refusal := window.too_long():
             return refusal
         stability = Stability(window, self.min)
-        with self.scope(wait, sources) as scope:
+        async with self.scope(wait, sources) as scope:
             view = scope.watch("v1", "pods", labels=self.selector)
 
             async def observe() -> tuple[Snapshot, bool]:
@@ -60,7 +60,7 @@ class Stability:
         for pod in snapshot.passed + snapshot.objects:
             if failure := self._failure(pod):
                 return failure
-        live = [pod for pod in snapshot.objects if _is_live(pod)]
+        live = [pod for pod in snapshot.objects if is_live(pod)]
         before, self._ready_since = self._ready_since, {}
         if missing := self._missing(live):
             return self._window.broken(missing)
@@ -120,11 +120,6 @@ def _is_taken_away(pod: Object) -> bool:
     """Deleted or evicted: its containers are killed through no fault of theirs."""
     evicted = is_finished(pod) and pod.get("status.reason")
     return bool(pod.is_being_deleted or evicted or pod.condition("DisruptionTarget"))
-
-
-def _is_live(pod: Object) -> bool:
-    # A terminating pod can still read Ready, and an evicted one stays beside its replacement.
-    return not pod.is_being_deleted and not is_finished(pod)
 
 
 def _ready_since(pod: Object) -> str | None:

@@ -71,6 +71,7 @@ def test_what_is_still_missing(values, pods, reason, message):
         ({"selector": None}, "either"),
         ({"selector": " "}, "--selector: it is blank"),
         ({"selector": None, "target": "deployment/web"}, "pod/NAME"),
+        ({"selector": "app=caf\udce9"}, "--selector: .* no label"),
         ({"count": 0}, "--count"),
         ({"fail_on": "("}, "--fail-on: not an RE2 pattern"),
         ({"since": "yesterday"}, "--since"),

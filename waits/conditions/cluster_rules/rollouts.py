@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Self
 
 from waits.conditions.cluster_rules.pods import stuck
 from waits.conditions.cluster_rules.tracking import watched
+from waits.core.times import iso
 from waits.core.verdict import Pending, Verdict, failed, not_in_time, ok
 from waits.sources.kubernetes.objects import Object, is_finished
 
 _SETTLE = 1.0
+_CLOCK_SLACK = 2.0
 _LONGEST_NAME = 253
 _TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 
@@ -50,6 +53,7 @@ class Rollout:
     workload: Object
     pods: list[Object]
     """Those that its selector matches, which need not all be its own."""
+    now: datetime
     left: float
     deadline_grace: float = 0
     """Seconds for which an exceeded progress deadline may still be an earlier rollout's."""
@@ -69,7 +73,7 @@ def judge(rollout: Rollout, image: str | None) -> Pending | Verdict:
         return (
             _halted(rollout, counts, live)
             or _past_deadline(rollout, progress)
-            or _unless_too_slow(rollout, counts, progress)
+            or _unless_too_slow(rollout, counts, live, progress)
         )
     # A terminating pod is in none of those counts, and may well be working still.
     if old := next((pod for pod in pods if pod.is_being_deleted), None):
@@ -156,14 +160,24 @@ def _past_deadline(rollout: Rollout, progress: Pending) -> Pending | Verdict | N
     return failed("progress_deadline", message, **progress.fields)
 
 
-def _unless_too_slow(rollout: Rollout, counts: Counts, progress: Pending) -> Pending | Verdict:
+def _unless_too_slow(
+    rollout: Rollout, counts: Counts, live: list[Object], progress: Pending
+) -> Pending | Verdict:
     seconds = rollout.workload.get("spec.minReadySeconds", 0)
-    if not seconds or (counts.ready >= counts.desired and counts.updated >= counts.to_update):
+    if not seconds:
         return progress
-    if rollout.left > seconds:
-        return replace(progress, due=rollout.left - seconds)
     message = f"No time is left for minReadySeconds ({seconds}): {progress.message}"
-    return not_in_time("min_ready_seconds", message, **progress.fields)
+    too_slow = not_in_time("min_ready_seconds", message, **progress.fields)
+    if counts.ready < counts.desired or counts.updated < counts.to_update:
+        return replace(progress, due=rollout.left - seconds) if rollout.left > seconds else too_slow
+    # A pod does not show whether it is one of those that stay, so take the longest ready.
+    conditions = (pod.condition("Ready") for pod in live)
+    since = sorted(each.changed for each in conditions if each and each.changed)
+    if 0 < counts.desired <= len(since):
+        available = datetime.fromisoformat(since[counts.desired - 1]) + timedelta(seconds=seconds)
+        if (available - rollout.now).total_seconds() > rollout.left + _CLOCK_SLACK:
+            return too_slow.adding(not_before=iso(available))
+    return progress
 
 
 def _exceeded(workload: Object) -> str | None:

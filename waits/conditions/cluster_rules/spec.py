@@ -1,10 +1,10 @@
 import re
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from waits.core.engine import Wait
-from waits.core.spec import Sources, Spec, option
+from waits.core.spec import Sources, Spec, option, parse_text
 from waits.sources.kubernetes.cluster import Cluster
 from waits.sources.kubernetes.watch import Query, View
 
@@ -14,6 +14,13 @@ def parse_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?", name):
         raise ValueError(f"{text[:40]!r} is not a Kubernetes name")
     return name
+
+
+def parse_selector(text: str) -> str:
+    """Its grammar is left to the cluster."""
+    if not (selector := parse_text(text)).isascii():
+        raise ValueError(f"{text[:40]!r} holds a character that no label has")
+    return selector
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +46,7 @@ def named(short_names: Mapping[str, str], default: str | None = None) -> Callabl
     return parse
 
 
-class Scope(ExitStack):
+class Scope(AsyncExitStack):
     """One wait's watches, in one namespace. They end with it."""
 
     def __init__(self, wait: Wait, cluster: Cluster, namespace: str) -> None:
@@ -48,6 +55,7 @@ class Scope(ExitStack):
         self.namespace = namespace
         self._wait = wait
         self._views: dict[Query, View] = {}
+        self.push_async_callback(cluster.let_watches_end)
 
     def watch(
         self,

@@ -19,8 +19,8 @@ class Tracked:
     def __init__(
         self, view: View, named: Named, namespace: str, known: Object | None = None
     ) -> None:
+        self.is_listed = True
         self._last = known
-        self._listed = True
         self._view = view
         self._named = named
         self._namespace = namespace
@@ -33,12 +33,12 @@ class Tracked:
             message = f"There is no {self._named} in namespace {self._namespace}."
             raise NotYet("not_found", message)
         self._last = next((each for each in candidates if each.uid == known.uid), known)
-        self._listed = any(each.uid == known.uid for each in snapshot.objects)
+        self.is_listed = any(each.uid == known.uid for each in snapshot.objects)
         return self._last
 
     def deletion(self) -> Verdict | None:
         """A finalizer can keep it listed for long after it was deleted."""
-        if self._listed and not (self._last and self._last.is_being_deleted):
+        if self.is_listed and not (self._last and self._last.is_being_deleted):
             return None
         return closed("deleted", f"{self._named} was deleted before it was done.")
 

@@ -14,6 +14,7 @@ from waits.core.verdict import Verdict, denied, error, invalid
 from waits.sources.http import CONNECTIONS, Refused, raise_if_transient, reaching, read_json
 from waits.sources.kubernetes.credentials import Login, sign_in
 from waits.sources.kubernetes.kubeconfig import Context
+from waits.sources.kubernetes.objects import one_line
 
 SILENCE = 30.0
 """Seconds without a byte after which a connection is taken to be dead."""
@@ -104,7 +105,7 @@ class Api:
 
 def _refusal(response: httpx.Response, right: str) -> Verdict:
     try:
-        said = " ".join(str(response.json()["message"]).split())[:300].rstrip(".")
+        said = one_line(response.json()["message"])
     except (ValueError, KeyError, TypeError):
         said = f"{response.status_code} {response.reason_phrase}"
     match response.status_code:

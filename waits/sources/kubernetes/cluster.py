@@ -13,6 +13,8 @@ from waits.sources.kubernetes.kubeconfig import find_context
 from waits.sources.kubernetes.objects import Object
 from waits.sources.kubernetes.watch import Query, View, Watch
 
+_TIME_TO_END = 0.1
+
 
 class Cluster:
     def __init__(self, api: Api) -> None:
@@ -48,6 +50,11 @@ class Cluster:
                 watch.task.cancel()
                 if self._watches.get(query) is watch:
                     del self._watches[query]
+
+    async def let_watches_end(self) -> None:
+        """The process may exit next, and a watch that is signing in has a plugin to kill."""
+        if ending := [task for task in self._tasks if task.cancelling()]:
+            await asyncio.wait(ending, timeout=_TIME_TO_END)
 
     async def served_version(self, group: str, resource: str) -> str:
         """`group/version` for a custom resource. A group's kinds may differ in their versions."""

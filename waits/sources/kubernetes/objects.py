@@ -10,7 +10,6 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Condition:
-    status: str
     reason: str
     message: str
     generation: int | None
@@ -62,7 +61,6 @@ class Object:
         for each in self.get("status.conditions", ()):
             if each.get("type") == type and each.get("status") == status:
                 return Condition(
-                    status,
                     each.get("reason") or type,
                     one_line(each.get("message")),
                     each.get("observedGeneration"),
@@ -122,6 +120,11 @@ def containers(pod: Object) -> Iterator[Container]:
 
 def is_finished(pod: Object) -> bool:
     return pod.get("status.phase") in ("Succeeded", "Failed")
+
+
+def is_live(pod: Object) -> bool:
+    # A terminating pod can still read Ready, and an evicted one stays beside its replacement.
+    return not pod.is_being_deleted and not is_finished(pod)
 
 
 def one_line(text: object) -> str:

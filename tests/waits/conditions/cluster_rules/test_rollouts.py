@@ -1,8 +1,11 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.cluster_objects import DELETING, condition, container, owned_by, pod, said, thing
 from waits.conditions.cluster_rules.rollouts import DeadlineClock, Rollout, judge, same_image
 
+NOW = datetime(2026, 3, 2, 9, 10, tzinfo=UTC)
 OK, ROLLING = ("ok", ""), ("pending", "rolling_out")
 PAUSED, ON_DELETE = ("not_in_time", "paused"), ("not_in_time", "on_delete")
 TERMINATING, TOO_SLOW = ("pending", "terminating"), ("not_in_time", "min_ready_seconds")
@@ -40,7 +43,7 @@ def replica(*containers, owner="web-5d8f", metadata=None, **parts):
 
 
 def state(workload, pods=(), kind="deployment", image=None, left=600, grace=0):
-    return judge(Rollout(kind, workload, list(pods), left, grace), image)
+    return judge(Rollout(kind, workload, list(pods), NOW, left, grace), image)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +113,22 @@ def test_a_name_too_long_for_its_replica_set_still_finds_its_pods():
 def test_whatever_is_said_names_the_stuck_pod(workload):
     outcome = state(workload, [replica(container(waiting="ImagePullBackOff"))])
     assert outcome.fields == {"pod": "web-1", "pod_reason": "ImagePullBackOff"}
+
+
+@pytest.mark.parametrize(
+    ("ready_at", "not_before"),
+    [
+        (["08:00", "09:09"], "2026-03-02T09:29:00Z"),
+        (["08:00", "09:00"], None),
+        pytest.param(["08:00", "09:09", "09:00"], None, id="the youngest may be one that goes"),
+        pytest.param(["09:09"], None, id="a pod is not seen yet"),
+    ],
+)
+def test_ready_pods_may_become_available_too_late(ready_at, not_before):
+    pods = [replica(since=f"2026-03-02T{time}:00Z") for time in ready_at]
+    outcome = state(web(available=1, minReadySeconds=1200), pods)
+    assert said(outcome) == (TOO_SLOW if not_before else ROLLING)
+    assert outcome.fields.get("not_before") == not_before
 
 
 def test_a_progress_deadline_names_the_quota_behind_it():

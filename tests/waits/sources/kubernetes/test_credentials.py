@@ -166,3 +166,23 @@ async def test_a_plugin_that_hangs_ends_with_the_wait_and_so_do_its_children(own
             assert await asyncio.to_thread(held.read) == ""
             await asyncio.wait([signing_in])
     assert signing_in.cancelled()
+
+
+@pytest.mark.parametrize(
+    "command", ["deployment web", "job migrate", "logs web --match x", "pods -l app --for 1"]
+)
+async def test_a_plugin_that_hangs_does_not_outlive_the_command(own_home, cli, command):
+    config = {
+        "clusters": [{"name": "lab", "cluster": CLUSTER}],
+        "users": [{"name": "me", "user": plugin("sleep 30 3> held; true")}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "me"}}],
+    }
+    (own_home / "config").write_text(json.dumps(config))
+    os.mkfifo("held")
+    process = await cli.start("wait", *command.split(), "--kubeconfig=config", "--context=lab")
+
+    with await asyncio.to_thread((own_home / "held").open) as held:
+        process.terminate()
+        assert (await cli.finish(process)).code == 143
+        async with asyncio.timeout(10):
+            assert await asyncio.to_thread(held.read) == ""
