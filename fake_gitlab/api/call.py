@@ -66,13 +66,16 @@ class Call:
     def sees(self, project: Project) -> bool:
         return project.visibility != "private" or project.role_of(self.user) >= Role.GUEST
 
+    def reads(self, project: Project) -> bool:
+        return project.visibility != "private" or project.role_of(self.user) >= Role.REPORTER
+
     def require(self, role: Role) -> None:
         if self.role < role:
             raise Refusal(403, "403 Forbidden")
 
     def require_read_access(self) -> None:
-        if self.project.visibility == "private":
-            self.require(Role.REPORTER)
+        if not self.reads(self.project):
+            raise Refusal(403, "403 Forbidden")
 
     # Parameters
 

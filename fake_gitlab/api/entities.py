@@ -83,7 +83,7 @@ def basic_merge_request(mr: MergeRequest) -> Json:
         "draft": mr.draft,
         "work_in_progress": mr.draft,
         "author": user(mr.gitlab, mr.author),
-        "assignees": [],
+        "assignees": [user(mr.gitlab, name) for name in mr.assignees],
         "reviewers": [],
         "labels": [],
         "milestone": None,

@@ -1,7 +1,9 @@
 """Reading, opening, editing and approving merge requests."""
 
+from collections.abc import Iterable
+
 from fake_gitlab.api import entities
-from fake_gitlab.api.call import MERGE_REQUEST, PROJECT, Call, Json, route
+from fake_gitlab.api.call import API, MERGE_REQUEST, PROJECT, Call, Json, route
 from fake_gitlab.api.merge import require_head
 from fake_gitlab.model.merge_request import MergeRequest, Version
 from fake_gitlab.model.users import Role
@@ -9,11 +11,24 @@ from fake_gitlab.timestamps import iso
 from fake_gitlab.web.messages import Refusal, Response
 
 STATES = ("all", "opened", "closed", "locked", "merged")
+SCOPES = ("all", "created_by_me", "assigned_to_me")
+
+
+@route("GET", f"{API}/merge_requests")
+def list_across_projects(call: Call) -> Response:
+    readable = filter(call.reads, call.gitlab.projects.values())
+    everything = (mr for project in readable for mr in project.merge_requests.values())
+    return _list(call, everything, default_scope="created_by_me")
 
 
 @route("GET", f"{PROJECT}/merge_requests")
 def list_merge_requests(call: Call) -> Response:
     call.require_read_access()
+    return _list(call, call.project.merge_requests.values(), default_scope="all")
+
+
+def _list(call: Call, candidates: Iterable[MergeRequest], default_scope: str) -> Response:
+    scope = call.choice("scope", SCOPES, default_scope)
     state = call.choice("state", STATES, "all")
     after, before, iids = (
         call.time("updated_after"),
@@ -22,10 +37,10 @@ def list_merge_requests(call: Call) -> Response:
     )
     rows = [
         mr
-        for mr in call.matching(
-            call.project.merge_requests.values(), "source_branch", "target_branch"
-        )
+        for mr in call.matching(candidates, "source_branch", "target_branch")
         if state in ("all", mr.state)
+        and (scope != "created_by_me" or call.user == mr.author)
+        and (scope != "assigned_to_me" or call.user in mr.assignees)
         and (not after or mr.updated_at >= after)
         and (not before or mr.updated_at <= before)
         and (not iids or str(mr.iid) in iids)
@@ -35,7 +50,7 @@ def list_merge_requests(call: Call) -> Response:
 
 
 def _listed(call: Call, mr: MergeRequest) -> Json:
-    if call.flag("with_merge_status_recheck") and call.role >= Role.DEVELOPER:
+    if call.flag("with_merge_status_recheck") and mr.project.role_of(call.user) >= Role.DEVELOPER:
         mr.check.queue()
     # GitLab caches list entries under a key that knows nothing of CI.
     key = (mr.updated_at, mr.state, mr.head, mr.check.status)

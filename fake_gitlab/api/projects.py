@@ -10,7 +10,7 @@ from fake_gitlab.web.messages import Response
 
 @route("GET", f"{API}/user")
 def current_user(call: Call) -> Json:
-    return entities.user(call.gitlab, call.user)
+    return {**entities.user(call.gitlab, call.user), "email": f"{call.user}@example.com"}
 
 
 @route("GET", f"{API}/version")

@@ -48,6 +48,7 @@ class MergeRequest:
         self.created_at = self.updated_at = self.gitlab.now()
         self.versions: list[Version] = []
         self.notes: list[Note] = []
+        self.assignees: list[str] = []
         self.approvals: dict[str, datetime] = {}
         self.head_pipeline: Pipeline | None = None
 
@@ -227,6 +228,11 @@ class MergeRequest:
         if draft != self.draft:
             title = f"Draft: {self.title}" if draft else DRAFT_PREFIX.sub("", self.title, count=1)
             self.set_title(title, by)
+
+    def assign(self, username: str, by: str = "alice") -> None:
+        self.assignees.append(username)
+        add_note(self, f"assigned to @{username}", by, system=True)
+        self.announce("update", by)
 
     def approve(self, by: str = "alice") -> None:
         self.approvals[by] = self.gitlab.now()

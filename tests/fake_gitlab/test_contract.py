@@ -213,3 +213,18 @@ async def test_a_short_page_need_not_be_the_last(gitlab, api):
     first = await api("GET", "merge_requests/1/notes", by="outsider", per_page=1)
 
     assert (first.json(), first.headers["x-next-page"]) == ([], "2")
+
+
+async def test_the_list_across_projects_goes_by_scope_and_by_rights(gitlab, sign_in):
+    assigned, hidden = gitlab.open_mr(), gitlab.add_project("shop/hr").open_mr()
+    own = gitlab.add_project("shop/web").open_mr(author="alice")
+    assigned.assign("alice")
+    hidden.project.set_role("alice", "guest")
+
+    async def listed(**params):
+        found = await to_thread(sign_in("alice").mergerequests.list, sort="asc", **params)
+        return [(mr.id, [user["username"] for user in mr.assignees]) for mr in found]
+
+    assert await listed() == [(own.id, [])]
+    assert await listed(scope="assigned_to_me") == [(assigned.id, ["alice"])]
+    assert await listed(scope="all") == [(assigned.id, ["alice"]), (own.id, [])]
