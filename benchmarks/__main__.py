@@ -25,9 +25,18 @@ DEFAULT = [
     "ready",
     "checking",
     "webhook",
+    "pipeline",
+    "storm",
+    "pending",
+    "growth",
+    "rollout",
+    "watching",
+    "siblings",
 ]
 ON_REQUEST = [
     "agent_kit",
+    "finished",
+    "gigabyte",
     "handover",
 ]
 

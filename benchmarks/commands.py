@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import random
 import signal
 import time
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, STDOUT
 
 from tests.harness import PINMERGE, Finished
 
@@ -36,6 +37,26 @@ async def timed(*command, env=None):
     async with running(*command, env=env) as process, asyncio.timeout(120):
         stdout, stderr = await process.communicate()
     return Timed(process.returncode, stdout.decode(), stderr.decode(), time.monotonic() - started)
+
+
+async def time_to_notice(change, *command, says='"result": "ok"'):
+    """Seconds from the start of `change` until a waiting command prints `says`, and until it exits.
+
+    The change comes at a random moment, shortly after the command's first line.
+    """
+    async with running(*command, stderr=STDOUT) as process, asyncio.timeout(60):
+        said = [await process.stdout.readline()]
+        await asyncio.sleep(random.uniform(0.1, 0.2))
+        assert process.returncode is None and says.encode() not in said[0], said
+        started = time.monotonic()
+        changing = asyncio.create_task(change())
+        while said[-1] and says.encode() not in said[-1]:
+            said.append(await process.stdout.readline())
+        printed = time.monotonic() - started
+        assert await process.wait() == 0 and said[-1], said
+        exited = time.monotonic() - started
+        await changing
+    return printed, exited
 
 
 def account(gitlab):
