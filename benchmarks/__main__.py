@@ -58,6 +58,7 @@ def empty_home():
         for name, value in os.environ.items()
         if not name.startswith(OUTSIDE) and not name.lower().endswith("_proxy")
     }
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with (
         tempfile.TemporaryDirectory() as home,
         chdir(home),

@@ -2,7 +2,7 @@
 
 `crowd.py` says how they get there. The restart is timed from the start of the process. Rest is the
 20 s after the opening burst of probes. The budget allows 1,200 calls a minute, and a minute's worth
-in a burst. Then the pipelines of 20 requests turn green, one at a time, each in another project.
+in a burst. Then the last 20 requests' pipelines turn green in turn, each in another project.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ async def measure(run):
             megabytes = await bot.megabytes()
             assert await bot.metric("pinmerge_pending") == size - 1
 
-            times = [await time_to_merge(mr, turn_green) for mr in others[:20]]
+            times = [await time_to_merge(mr, turn_green) for mr in others[-20:]]
             allowed = BUDGET * (1 + (time.monotonic() - started) / 60)
             calls = len(gitlab.requests)
 
