@@ -21,7 +21,7 @@ from waits.conditions.merge_rules.head import Head, HeadReader, judge_head
 from waits.conditions.merge_rules.pipelines import receipt
 from waits.core.engine import Wait, together
 from waits.core.times import DAY
-from waits.core.verdict import NotYet, Pending, Stop, Verdict, unexpected
+from waits.core.verdict import NotYet, Pending, Stop, Verdict, blocked, unexpected
 from waits.sources.gitlab.models import MergeRequest, Project
 from waits.sources.gitlab.refs import Ref
 
@@ -117,6 +117,7 @@ class Attempt(Overseer):
                 names = approvers(mr, approvals[0], approvals[1], listing.notes)
             refusal = (
                 retargeted(mr, listing.notes, request.note_id)
+                or self._moved(project)
                 or standing_refusal(policy, standing, request.requester, mr.target_branch, project)
                 or self_merge(policy, request.requester_id, mr)
             )
@@ -165,6 +166,17 @@ class Attempt(Overseer):
         if self.call_in_flight:
             self.call_in_flight.set_result(None)
             self.call_in_flight = None
+
+    def _moved(self, project: Project) -> Verdict | None:
+        """The settings name projects by path, so a rename must not shed a policy."""
+        path = project.path.lower()
+        if path == self.request.project or self._desk.roster.policy(path) == self._policy:
+            return None
+        message = (
+            f"The project has moved from {self.request.project} to {path}, which changes its"
+            " policy; name the new path in the bot's settings, and ask again."
+        )
+        return blocked("project_moved", message)
 
     def _evidence(self, reading: Reading | None) -> dict[str, object]:
         pipelines = reading.checks.pipelines if reading and reading.checks else ()

@@ -30,6 +30,8 @@ class Roster:
         self._now = clock
         self._started = clock()
         self._hook_noted: dict[int, datetime] = {}
+        self._new: set[int] = set()
+        """The projects whose path is only a payload's word."""
         self._confirmed: set[int] = set()
         self._asking: defaultdict[int | str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -65,6 +67,7 @@ class Roster:
             return False
         now = self._now()
         if project is None:
+            self._new.add(event.project_id)
             project = await self._add(KnownProject(event.project_id, event.path, now - OVERLAP))
         if (
             not project.hooked_at
@@ -103,12 +106,17 @@ class Roster:
         return self.projects.setdefault(project.id, stored)
 
     async def confirmed(self, id: int) -> KnownProject:
-        """The project with the path that GitLab gives it: a payload must not pick the policy."""
+        """The project with the path that GitLab gives it: a payload must not pick the policy.
+
+        One that has moved away from its own table keeps the old path, and the gate refuses it.
+        """
         project = await self.known(id)
         async with self._asking[id]:
             if id not in self._confirmed:
                 path = (await self._gitlab.project(id)).path.lower()
-                if path != project.path:
+                tables = self._config.project
+                orphaned = project.path in tables and path not in tables and id not in self._new
+                if path != project.path and not orphaned:
                     await self._store.run(projects.amend, id, path=path)
                     project.path = path
                 self._confirmed.add(id)
