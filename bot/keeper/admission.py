@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
@@ -13,6 +14,11 @@ from waits.core.spec import Bounds, Spec
 from waits.core.verdict import Stop, error
 
 Options = dict[str, Any]
+
+ASK_GITLAB = ("mergeable", "merged", "ci")
+
+_IGNORED = re.compile(r"(?:^|(?<=//))[^/]*@|[?#].*", re.DOTALL)
+"""The parts of a GitLab URL that no wait reads. They may hold a token."""
 
 
 class Admission:
@@ -29,9 +35,11 @@ class Admission:
 
     def seal(self, condition: str, options: Options) -> Options:
         """For the store. An HTTP wait's headers and URL may hold the caller's credentials."""
-        if condition != "http":
-            return options
-        return {"sealed": self._cipher.encrypt(json.dumps(options).encode()).decode()}
+        if condition == "http":
+            return {"sealed": self._cipher.encrypt(json.dumps(options).encode()).decode()}
+        urls = ("project", "target") if condition in ASK_GITLAB else ("project",)
+        bare = {key: _IGNORED.sub("", str(options[key])) for key in urls if options.get(key)}
+        return options | bare
 
     def unseal(self, stored: Options) -> Options:
         if "sealed" not in stored:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from bot.keeper.admission import Admission
+from bot.keeper.admission import ASK_GITLAB, Admission
 from bot.keeper.desk import Desk
 from bot.logs import log, log_state
 from bot.store import waits
@@ -16,8 +16,6 @@ from waits.core.secrets import redact
 from waits.core.verdict import Line, Pending, Stop, Verdict, cancelled, state_in, unexpected
 
 WITHDRAWN = cancelled("withdrawn", "The wait was cancelled.")
-
-_ASK_GITLAB = ("mergeable", "merged", "ci")
 
 
 class ServedWaits:
@@ -49,7 +47,7 @@ class ServedWaits:
             )
             if isinstance(state := state_in(stored.line), Pending):
                 wait.state = state
-            wait.routine = resumed and stored.condition in _ASK_GITLAB
+            wait.routine = resumed and stored.condition in ASK_GITLAB
             self._running[stored.id] = wait
             self._desk.tasks.start(self._run(stored, wait))
 

@@ -1,6 +1,5 @@
 """From the store's rows to HTML. Titles and job names are others' text, and stay text."""
 
-import re
 from datetime import datetime
 from functools import cache
 
@@ -10,7 +9,6 @@ from bot.gate.freeze import frozen_until
 from bot.gate.policy import Policy
 from bot.store.projects import KnownProject
 from bot.store.waits import ServedWait
-from waits.core.secrets import redact
 from waits.core.times import DAY, HOUR, MINUTE, iso
 
 _TONES = {"ok": "good", "pending": "busy", "cancelled": "idle", "closed": "idle"}
@@ -35,10 +33,8 @@ def holds(project: KnownProject, policy: Policy | None, now: datetime) -> list[s
 
 
 def subject(wait: ServedWait) -> str:
-    """What it waits for. A pasted URL may hold a token, before its host or in its query."""
     names = ("target", "selector", "project", "pipeline", "job")
-    values = (str(wait.options[name]) for name in names if wait.options.get(name))
-    return redact(" ".join(re.sub(r"(://[^?#]*).*", r"\1", each) for each in values), {})
+    return " ".join(str(wait.options[name]) for name in names if wait.options.get(name))
 
 
 def distance(instant: datetime, now: datetime) -> str:
