@@ -68,8 +68,7 @@ class _Tools:
         try:
             if call.name not in self._specs:
                 reject(unknown("tool", call.name, self._specs))
-            timeout = values.pop("timeout", None)
-            seconds = TIMEOUT.default if timeout is None else TIMEOUT.read(timeout)
+            seconds = TIMEOUT.read(values.pop("timeout", None))
         except Stop as stop:
             return _result(stop.verdict.line(None, 0))
 

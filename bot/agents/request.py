@@ -13,14 +13,12 @@ from waits.core.spec import Sources, option, parse_sha, reject, switch
 from waits.core.times import parse_duration
 from waits.core.verdict import NotYet, Pending, Result, Stop, Verdict, error
 from waits.sources.gitlab.api import parsed
-from waits.sources.gitlab.client import GitLab, at
+from waits.sources.gitlab.client import POSTING_TAKES, GitLab, at
 from waits.sources.gitlab.models import Note, User
 from waits.sources.gitlab.refs import Ref
 
 SILENCE = 90.0
 """Seconds without a reply after which the bot is taken to be absent. It outlasts a sweep."""
-
-_POSTING_TAKES = 3.0
 
 
 def _parse_bot(text: str) -> str:
@@ -97,6 +95,9 @@ class _Asker:
             for answer in thread.answers(id)
             if isinstance(answer, Verdict) and answer.result in (Result.CANCELLED, Result.OK)
         ]
+        if isinstance(self._command, Merge) and self._command.then:
+            # GitLab cannot confirm a plan's `ok`, so any other reply outweighs it.
+            answers = [a for a in answers if not (isinstance(a, Verdict) and a.ok)] or answers
         for answer in answers:
             if isinstance(answer, Verdict) and (verdict := await self._believed(answer)):
                 self.still_pending = False
@@ -147,7 +148,7 @@ class _Asker:
         except NotYet as trouble:
             # It may have been posted all the same. The next probe looks before it posts.
             state = trouble.pending
-            raise NotYet(state.reason, state.message, max(state.hold, _POSTING_TAKES)) from None
+            raise NotYet(state.reason, state.message, max(state.hold, POSTING_TAKES)) from None
         except Stop:
             self.still_pending = False
             raise

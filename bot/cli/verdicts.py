@@ -30,9 +30,7 @@ def read_errand(parser: Parser, arguments: list[str]) -> tuple[dict[str, Any], f
     parser.add_option(TIMEOUT)
     parser.add_argument("--quiet", action="store_true", help="print nothing on stderr")
     values = vars(parser.read(arguments))
-    timeout = values.pop("timeout")
-    seconds = TIMEOUT.default if timeout is None else TIMEOUT.read(timeout)
-    return values, seconds, values.pop("quiet")
+    return values, TIMEOUT.read(values.pop("timeout")), values.pop("quiet")
 
 
 def conclude(condition: str | None, prepare: Callable[[], Errand]) -> NoReturn:

@@ -77,7 +77,7 @@ def covers(pattern: str, branch: str) -> bool:
 
 async def read_standing(api: Api, project: int, user_id: int) -> Standing:
     level, protections = await together(
-        api.find(route(project, "members", "all", user_id), _active_level),
+        api.find(route(project, "members", "all", user_id), active_level),
         api.list(route(project, "protected_branches"), Protection.parse),
     )
     named = {access.group_id for rule in protections for access in rule.merge + rule.push}
@@ -89,12 +89,12 @@ async def read_standing(api: Api, project: int, user_id: int) -> Standing:
 
 async def _is_in_group(api: Api, group: int, user_id: int) -> bool:
     try:
-        level = await api.get(f"groups/{int(group)}/members/{user_id}", _active_level)
+        level = await api.get(f"groups/{int(group)}/members/{user_id}", active_level)
     except Refused:  # not a member, or a group that the bot cannot see
         return False
     return level >= Role.DEVELOPER
 
 
-def _active_level(member: Json) -> int:
+def active_level(member: Json) -> int:
     active = member.get("state") == "active" and member.get("membership_state") != "awaiting"
     return int(member["access_level"]) if active else Role.NOBODY

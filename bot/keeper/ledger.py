@@ -58,6 +58,6 @@ class Ledger:
         mr, requester = f"{request.project}!{request.iid}", request.requester
         subject = f"request {request.id} {mr} by {requester}"
         log_state(subject, request.line, request=request.id, mr=mr, requester=requester)
-        self._meters.count(request.line)
-        if request.revision:
+        if request.revision:  # a cancel that worked shows as the verdict of what it withdrew
+            self._meters.count(request.line)
             self.replies.show(request)

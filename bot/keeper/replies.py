@@ -17,16 +17,13 @@ from waits.core.times import DAY, MINUTE
 from waits.core.verdict import NotYet, Stop
 from waits.sources.gitlab.api import parsed
 from waits.sources.gitlab.budget import chore
-from waits.sources.gitlab.client import GitLab, at
+from waits.sources.gitlab.client import POSTING_TAKES, GitLab, at
 from waits.sources.gitlab.models import Note, User
 from waits.sources.gitlab.refs import Ref
 from waits.sources.http import Refused
 
 SETTLE = 2.0
 """Seconds that a state has to wait for its comment, so that a passing one costs no call."""
-
-_POSTING_TAKES = 3.0
-"""Seconds in which a comment may still appear, after its call was cut off."""
 
 _BRIEF = ("unchecked", "checking", "queued", "merging", "merge_refused", "locked", "starting")
 
@@ -89,7 +86,7 @@ class Replies:
                 await self._store.ping()  # fails once another replica may be in charge
             me = await self._roster.identify()
             if reply.id is None and reply.maybe_posted is not None:
-                doubt = reply.maybe_posted + _POSTING_TAKES - self._time()
+                doubt = reply.maybe_posted + POSTING_TAKES - self._time()
                 reply.id = await self._find(mr, reply.request.note_id, me)
                 if reply.id is None and doubt > 0:
                     raise NotYet("reply_in_doubt", "The reply may still appear.", doubt)

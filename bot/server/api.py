@@ -144,8 +144,8 @@ def _read_wait(keeper: Keeper, body: bytes | None, key: str | None) -> ServedWai
         options = None
     if not isinstance(options, dict) or not isinstance(options.get("condition"), str):
         reject("The body has to be a JSON object with a condition.")
-    condition, timeout = options.pop("condition").strip().lower(), options.pop("timeout", None)
-    seconds = TIMEOUT.default if timeout is None else TIMEOUT.read(timeout)
+    condition = options.pop("condition").strip().lower()
+    seconds = TIMEOUT.read(options.pop("timeout", None))
     for project in keeper.admission.admit(condition, options).projects(keeper.sources):
         if not keeper.roster.serves(project):
             raise Stop(denied("not_allowed", f"The bot does not serve the project {project}."))

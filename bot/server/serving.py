@@ -61,7 +61,7 @@ def _bind(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=2048)
-    except (OSError, OverflowError) as problem:
+    except (OSError, OverflowError, TypeError) as problem:
         reject(f"Cannot listen on {host}:{port}: {problem}.", "bad_settings")
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Self
 
-from bot.gate.rights import Protection, Role, Standing
+from bot.gate.rights import Protection, Standing, active_level
 from bot.setup.addresses import address
 from waits.sources.gitlab.models import Json, Project
 
@@ -59,8 +59,7 @@ class Member:
 
     @classmethod
     def parse(cls, data: Json) -> Self:
-        active = data.get("state") == "active" and data.get("membership_state") != "awaiting"
-        return cls(data["id"], data["username"], data["access_level"] if active else Role.NOBODY)
+        return cls(data["id"], data["username"], active_level(data))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, String, select
 
 from bot.store.requests import Request
 from bot.store.tables import events, projects, requests
@@ -32,11 +32,17 @@ def record(db: Connection, id: int) -> Record | None:
 
 
 def matching(project: str | None, since: datetime | None) -> list[ColumnElement[bool]]:
-    # By id too, since a request keeps the path that its project had at the time.
-    ids = select(projects.c.id).where(projects.c.path == project)
-    of_project = (requests.c.project == project) | requests.c.project_id.in_(ids)
-    conditions = [of_project] if project else []
-    return conditions + ([requests.c.changed_at >= since] if since else [])
+    conditions = [requests.c.changed_at >= since] if since else []
+    if project:
+        # By id too, since a request keeps the path that its project had at the time.
+        ids = select(projects.c.id).where(named(project))
+        conditions.append((requests.c.project == project) | requests.c.project_id.in_(ids))
+    return conditions
+
+
+def named(project: str) -> ColumnElement[bool]:
+    """A project by its path or its id."""
+    return (projects.c.path == project) | (projects.c.id.cast(String) == project)
 
 
 def _record(request: Request, history: list[Record]) -> Record:

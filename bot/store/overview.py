@@ -11,14 +11,13 @@ from bot.store import audit
 from bot.store.projects import KnownProject
 from bot.store.requests import Request
 from bot.store.tables import projects, requests, waits
-from bot.store.waits import ServedWait
+from bot.store.waits import IS_OPEN, ServedWait
 
 T = TypeVar("T")
 
 PAGE = 25
 
 _LIVE = requests.c.stage.in_(("waiting", "merging", "landed"))
-_OPEN = waits.c.finished_at.is_(None)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Overview:
 def backlogs(db: Connection) -> dict[str, Backlog]:
     queries = {
         "request": select(func.count(), func.min(requests.c.asked_at)).where(_LIVE),
-        "wait": select(func.count(), func.min(waits.c.created_at)).where(_OPEN),
+        "wait": select(func.count(), func.min(waits.c.created_at)).where(IS_OPEN),
     }
     return {kind: Backlog(*db.execute(query).one()) for kind, query in queries.items()}
 
@@ -59,7 +58,7 @@ def read(db: Connection, project: str | None, numbers: Mapping[str, int]) -> Ove
         rows = db.execute(query.offset((number - 1) * PAGE).limit(PAGE + 1)).mappings().all()
         return Paged([row(**each) for each in rows[:PAGE]], number, len(rows) > PAGE)
 
-    known = select(projects).where(*([projects.c.path == project] if project else []))
+    known = select(projects).where(*([audit.named(project)] if project else []))
     asked = select(requests).where(*audit.matching(project, None))
     # A cancel that worked has no reply of its own: it shows as the verdict of what it withdrew.
     ended = asked.where(requests.c.stage == "done", requests.c.revision > 0)
@@ -68,6 +67,6 @@ def read(db: Connection, project: str | None, numbers: Mapping[str, int]) -> Ove
         backlogs(db),
         page("projects", KnownProject, known.order_by(projects.c.path)),
         page("waiting", Request, asked.where(_LIVE).order_by(*in_lanes)),
-        page("waits", ServedWait, select(waits).where(_OPEN).order_by(waits.c.created_at)),
+        page("waits", ServedWait, select(waits).where(IS_OPEN).order_by(waits.c.created_at)),
         page("verdicts", Request, ended.order_by(requests.c.changed_at.desc())),
     )

@@ -11,12 +11,12 @@ from bot.store.tables import waits
 from waits.core.verdict import Line
 
 _AT_A_TIME = 500
-_IS_OPEN = waits.c.finished_at.is_(None)
-_COUNT = select(func.count()).select_from(waits).where(_IS_OPEN)
+IS_OPEN = waits.c.finished_at.is_(None)
+_COUNT = select(func.count()).select_from(waits).where(IS_OPEN)
 _GET = select(waits).where(waits.c.id == bindparam("key"))
 _RESTATE = (
     update(waits)
-    .where(waits.c.id == bindparam("key"), _IS_OPEN)
+    .where(waits.c.id == bindparam("key"), IS_OPEN)
     .values(revision=waits.c.revision + 1)
 )
 
@@ -61,7 +61,7 @@ def restate(db: Connection, id: str, line: Line, finished_at: datetime | None) -
 
 
 def unfinished(db: Connection, after: str = "") -> list[ServedWait]:
-    query = select(waits).where(_IS_OPEN, waits.c.id > after).order_by(waits.c.id)
+    query = select(waits).where(IS_OPEN, waits.c.id > after).order_by(waits.c.id)
     return [ServedWait(**row) for row in db.execute(query.limit(_AT_A_TIME)).mappings()]
 
 

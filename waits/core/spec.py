@@ -79,6 +79,8 @@ class Option:
         return isinstance(self.default, tuple)
 
     def read(self, value: object) -> Any:
+        if value is None:
+            return self.default
         if self.is_switch:
             return value if isinstance(value, bool) else reject(f"{self.flag} is true or false.")
         if self.repeats:
@@ -88,7 +90,7 @@ class Option:
     def _read_one(self, value: object) -> object:
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             reject(f"{self.flag} takes text or a number.")
-        text = str(value)
+        text = str(value).removeprefix("\ufeff")  # as in "$(cat file-saved-on-windows)"
         if not 0 < len(text) <= LONGEST_VALUE:
             reject(f"{self.flag} takes 1 to {LONGEST_VALUE} characters.")
         if "\0" in text:

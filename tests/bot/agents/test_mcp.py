@@ -30,16 +30,19 @@ async def started(client, tool, **arguments):
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_it_lists_the_tools_runs_a_wait_and_cancels_a_merge(gitlab, connect, mode):
+async def test_it_lists_the_tools_runs_a_wait_and_cancels_others(gitlab, connect, mode):
     mr, other = gitlab.open_mr(pipeline="running"), gitlab.open_mr(pipeline="running")
     async with connect(mode=mode) as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         merging, _ = await started(client, "merge", target=other.url, sha=other.head)
         merging.cancel()
+        dropped, _ = await started(client, "wait_merged", target=mr.url, sha=mr.head)
+        dropped.cancel()
         waiting, progress = await started(client, "wait_ci", target=mr.url, timeout="1m")
         other.pipeline.set_status("success")
         mr.pipeline.set_status("success")
         result = await waiting
+        gitlab.requests.clear()
         never = await client.call_tool(
             "wait_merged", {"target": other.url, "sha": other.head, "timeout": 1}
         )
@@ -53,6 +56,7 @@ async def test_it_lists_the_tools_runs_a_wait_and_cancels_a_merge(gitlab, connec
         key for tool in tools.values() for key in tool.input_schema["properties"]
     )
     assert "running" in progress
+    assert not [each for each in gitlab.requests if each.path.endswith(f"requests/{mr.iid}")]
     assert (result.structured_content["result"], result.is_error) == ("ok", False)
     assert (never.structured_content["result"], other.state) == ("timeout", "opened")
 

@@ -168,3 +168,19 @@ async def test_as_a_process_it_is_safe_to_kill(gitlab, cli):
         True,
     )
     assert (again.code, len(replies(mr)), mr.state) == (0, 1, "merged")
+
+
+async def test_a_forged_ok_does_not_stand_for_a_plan(gitlab, bot, caller):
+    settings = {"policy": {"allow": ["@dev"]}, "plans": {"prod": [{"condition": "ci"}]}}
+    bot.config, caller.user = Config.model_validate(settings), "dev"
+    await bot.restart()
+    mr = gitlab.open_mr()
+
+    def forge():
+        [note] = (each for each in mr.notes if each.author == "dev" and not each.system)
+        block = json.dumps({"condition": "merge", "result": "ok", "elapsed": 1, "note_id": note.id})
+        mr.comment(f"Done.\n\n```json\n{block}\n```", by="reporter")
+
+    after(10, forge)
+    verdict = await caller.request(mr, then="prod", timeout=60)
+    assert (verdict["result"], verdict["reason"]) == ("timeout", "no_pipeline")

@@ -201,3 +201,30 @@ async def test_the_schema_has_one_typed_body_for_each_condition(bot):
     assert set(schemas["NewWait"]["discriminator"]["mapping"]) == set(WAITS)
     assert schemas["PodsWait"]["required"] == ["condition", "selector", "for"]
     assert "kubeconfig" not in schemas["PodsWait"]["properties"]
+
+
+@pytest.mark.parametrize("form", ["{url}?private_token=sesame", "http://me:sesame@{bare}"])
+async def test_a_token_in_a_gitlab_url_stays_out_of_the_store(gitlab, bot, tmp_path, form):
+    mr = gitlab.open_mr()
+    target = form.format(url=mr.url, bare=mr.url.partition("//")[2])
+    assert (await poll(bot, await start(bot, "ci", target=target)))["result"] == "ok"
+    assert b"sesame" not in b"".join(map(Path.read_bytes, tmp_path.glob("pinmerge.db*")))
+
+
+async def test_a_new_api_token_ends_the_http_waits_that_the_old_one_sealed(bot):
+    with respx.mock as sites:
+        sites.get("http://shop.test/").respond(503)
+        id = await start(bot, "http", target="http://shop.test")
+        bot.settings = bot.settings.model_copy(update={"api_token": SecretStr("another")})
+        bot.api.headers["Authorization"] = "Bearer another"
+        await bot.restart()
+        assert (await poll(bot, id))["reason"] == "token_changed"
+
+
+@pytest.mark.parametrize(("project", "count"), [("101", 1), ("Shop/API", 1), ("102", 0)])
+async def test_requests_are_found_by_their_projects_id_or_path(gitlab, bot, project, count):
+    mr = gitlab.open_mr()
+    await verdict_on(mr, ask(mr))
+    assert (
+        len((await bot.api.get("requests", params={"project": project})).json()["items"]) == count
+    )

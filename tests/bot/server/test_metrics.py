@@ -57,3 +57,13 @@ async def test_the_latency_runs_from_the_event_that_made_the_mr_ready(gitlab, bo
     assert seen["event_to_merge_seconds_count"] == 2
     assert by_comment == pytest.approx(0.03, abs=0.005)
     assert seen["event_to_merge_seconds_sum"] - by_comment == pytest.approx(0.02, abs=0.005)
+
+
+async def test_a_cancel_is_not_counted_as_a_merge(gitlab, bot):
+    mr = gitlab.open_mr(pipeline="running")
+    note = ask(mr)
+    await pending_on(mr)
+    mr.comment("@pinmerge /merge cancel", by="alice")
+    await verdict_on(mr, note)
+    seen = await scrape(bot)
+    assert (seen["verdicts_total merge ok"], seen["verdicts_total merge cancelled"]) == (0, 1)

@@ -35,3 +35,10 @@ async def test_the_other_ways_it_ends(gitlab, caller, events, result, reason):
 async def test_it_needs_a_sha(gitlab, caller):
     verdict = await caller.wait("merged", target=gitlab.open_mr().url)
     assert (verdict["result"], gitlab.requests) == ("invalid", [])
+
+
+async def test_values_may_start_with_a_byte_order_mark(gitlab, caller):
+    mr = gitlab.open_mr()
+    mr.merge()
+    verdict = await caller.wait("merged", target=f"\ufeff{mr.url}", sha=f"\ufeff{mr.head}\r\n")
+    assert verdict["result"] == "ok"

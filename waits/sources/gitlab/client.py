@@ -22,6 +22,9 @@ from waits.sources.gitlab.models import (
 from waits.sources.gitlab.refs import Ref
 from waits.sources.http import Refused
 
+POSTING_TAKES = 3.0
+"""Seconds in which a comment may still appear, after its call was cut off."""
+
 
 def at(ref: Ref, *parts: str | int) -> str:
     return route(ref.project, ref.kind, ref.id, *parts)
