@@ -34,7 +34,7 @@ def standing_refusal(
     policy: Policy, standing: Standing, username: str, branch: str, project: Project
 ) -> Verdict | None:
     allowed = policy.allows(username, standing.level, branch, project.default_branch)
-    if allowed or standing.may_merge(branch):
+    if (allowed and not standing.is_blocked) or standing.may_merge(branch):
         return None
     return denied("not_allowed", f"{username} may not merge into {branch}; ask someone who may.")
 

@@ -58,6 +58,8 @@ class Standing:
     """Zero for anyone who is not an active member."""
     protections: tuple[Protection, ...]
     groups: frozenset[int] = frozenset()
+    is_blocked: bool = False
+    """A member who is not active. Of those who are no members, the project tells nothing."""
 
     def may_merge(self, branch: str) -> bool:
         rules = [rule for rule in self.protections if covers(rule.name, branch)]
@@ -84,7 +86,7 @@ async def read_standing(api: Api, project: int, user_id: int) -> Standing:
     groups = [group for group in named if group] if level else []
     memberships = await together(*(_is_in_group(api, group, user_id) for group in groups))
     own = frozenset(group for group, member in zip(groups, memberships, strict=True) if member)
-    return Standing(user_id, level or Role.NOBODY, tuple(protections), own)
+    return Standing(user_id, level or Role.NOBODY, tuple(protections), own, level == Role.NOBODY)
 
 
 async def _is_in_group(api: Api, group: int, user_id: int) -> bool:
