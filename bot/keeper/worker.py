@@ -158,6 +158,8 @@ class Worker:
         self, request: Request, command: Merge, mr: MergeRequest, policy: Policy
     ) -> None:
         options = {"wait_for_people": command.wait_for_people, "squash": command.squash}
+        if policy.shadow:
+            options["shadow"] = True
         timeout = min(command.timeout or policy.timeout, policy.timeout)
         request = self._desk.ledger.restate(
             request,
@@ -205,4 +207,6 @@ class Worker:
         )
 
     def _attempt(self, request: Request, policy: Policy) -> Attempt:
+        if request.options.get("shadow"):  # whoever asked was told that nothing would merge
+            policy = policy.model_copy(update={"shadow": True})
         return Attempt(self._desk, request, policy, self._comments, self._hints)

@@ -30,9 +30,12 @@ async def test_allow_adds_to_those_whom_gitlab_lets_merge(gitlab, configure, ent
     assert await outcome(mr) == expected
 
 
-@pytest.mark.parametrize("loss", ["blocked", "removed"])
-async def test_a_role_in_allow_lapses_with_the_membership(gitlab, configure, loss):
-    await configure('policy.allow = ["role:developer"]')
+@pytest.mark.parametrize(
+    ("entry", "loss"),
+    [("role:developer", "blocked"), ("role:developer", "removed"), ("@dev", "blocked")],
+)
+async def test_allow_lapses_with_the_role_or_the_account(gitlab, configure, entry, loss):
+    await configure(f'policy.allow = ["{entry}"]')
     mr = gitlab.open_mr(pipeline="running", author="alice")
     ask(mr, by="dev")
     await pending_on(mr)
@@ -262,6 +265,17 @@ async def test_a_waiting_request_is_under_the_policy_of_the_latest_start(gitlab,
     await configure("policy.shadow = true")
     mr.pipeline.set_status("success")
     assert await outcome(mr) == ("blocked", "shadow", "opened")
+
+
+async def test_what_was_asked_in_shadow_mode_never_merges(gitlab, configure):
+    await configure("policy.shadow = true")
+    mr = gitlab.open_mr(pipeline="running")
+    ask(mr)
+    await pending_on(mr)
+    await configure("")
+    mr.pipeline.set_status("success")
+    assert await outcome(mr) == ("blocked", "shadow", "opened")
+    assert await outcome(mr, ask(mr)) == MERGED
 
 
 async def test_a_project_overrides_only_the_keys_that_it_names(gitlab, bot, configure):
