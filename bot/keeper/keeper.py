@@ -62,7 +62,9 @@ class Keeper:
     async def take_charge(self, store: Store) -> None:
         """Run the workers, on a `store` that works only as long as nobody else can."""
         gitlab, roster, meters = self.gitlab, self.roster, self.meters
-        ledger = Ledger(store, Replies(gitlab, store, roster), meters, self.now)
+        ledger = Ledger(
+            store, Replies(gitlab, store, roster), meters, self.now, self.sources.environ
+        )
         desk = Desk(gitlab, self.sources, self.config, store, roster, ledger, meters, self.now)
         shift = Shift(desk, ServedWaits(desk, self.admission, self._wait_has_changed))
         try:

@@ -1,5 +1,6 @@
 """Every change of a request's state passes here: to the store, log, meters and reply."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +10,21 @@ from bot.logs import log_state
 from bot.store import requests
 from bot.store.requests import Request
 from bot.store.store import Store
+from waits.core.secrets import redact
 from waits.core.times import Clock
 from waits.core.verdict import Pending, Verdict
 
 
 class Ledger:
-    def __init__(self, store: Store, replies: Replies, meters: Meters, clock: Clock) -> None:
+    def __init__(
+        self,
+        store: Store,
+        replies: Replies,
+        meters: Meters,
+        clock: Clock,
+        environ: Mapping[str, str],
+    ) -> None:
+        self._environ = environ
         self._store = store
         self.replies = replies
         self._meters = meters
@@ -26,6 +36,7 @@ class Ledger:
         """The request in a new state, not yet recorded. A `silent` one is not worth a comment."""
         now = self._now()
         request = replace(request, **changes)
+        state = replace(state, message=redact(state.message, self._environ))
         if request.sha:
             state = replace(state, fields={"sha": request.sha, **state.fields})
         line = state.line("merge", (now - request.accepted_at).total_seconds())

@@ -116,3 +116,9 @@ async def test_a_job_name_runs_no_quick_action(gitlab, bot):
     assert [job["name"] for job in (await verdict_on(mr))["failed_jobs"]] == [name]
     assert (mr.state, mr.approvals) == ("opened", {})
     assert "@all" not in mr.notes[-1].body
+
+
+async def test_a_token_that_a_message_would_quote_is_masked(gitlab, bot):
+    mr = gitlab.open_mr(target="glpat-pasted-by-mistake")
+    ask(mr, by="reporter")
+    assert "may not merge into [secret];" in (await verdict_on(mr))["message"]
