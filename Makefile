@@ -67,7 +67,7 @@ $(BIN)/pip:
 # Its dependencies must not meet the product's.
 .tools/marge/installed: .tools/installed
 	$(PYTHON) -m venv .tools/marge
-	.tools/marge/bin/pip install --quiet --disable-pip-version-check marge-bot
+	.tools/marge/bin/pip install --quiet --disable-pip-version-check 'marge-bot==1.4.*'
 	@touch $@
 
 # The one program that comes from the system: conda-forge has no build of it.

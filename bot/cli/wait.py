@@ -13,8 +13,15 @@ usage: pinmerge wait CONDITION ... [--timeout D] [--quiet] [--server URL]
 
 Blocks until the condition is true, cannot become true, or the timeout (10m) passes. Prints one
 JSON line on stdout, with `result`, and with `reason` and `message` unless the result is ok.
-D is a duration such as 90, 1.5s, 10m or 1h30m. Each condition has a --help of its own.
-With --server or PINMERGE_SERVER, the bot runs the wait, and PINMERGE_API_TOKEN is all you need.
+Each condition has a --help of its own.
+
+  D      a duration such as 90, 1.5s, 10m or 1h30m
+  MR     its URL, group/project!12, or 12; the project defaults to CI_PROJECT_ID or the git remote
+  REGEX  RE2: no lookaround, no backreferences
+
+GitLab is reached with GITLAB_URL and GITLAB_TOKEN, a cluster as kubectl does, and Prometheus at
+PROMETHEUS_URL. With --server or PINMERGE_SERVER the bot runs the wait, and PINMERGE_API_TOKEN is
+all you need; file and http waits go there only with --server.
 
 exit codes:
   0    ok

@@ -38,7 +38,7 @@ def _parse_header(text: str) -> tuple[str, str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Http(Spec):
-    """A GET answers with the status, and the text if one is given.
+    """A GET answers with the status (default 200), and the text if one is given.
 
     Never fails: refused connections, certificates that are not trusted and other statuses are all
     waited out. Redirects are followed, unless the status asked for is one.

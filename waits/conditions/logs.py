@@ -30,7 +30,7 @@ Finds = tuple[list[bytes], bytes | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Logs(ClusterSpec):
-    """Enough log lines match, over all selected pods and containers.
+    """Enough log lines (default 1) match, in one pod or over all that a selector picks.
 
     Counts from the start of each current container, and no line twice. Fails at once on a line
     that matches --fail-on, or when a named pod has finished without enough lines.

@@ -14,7 +14,7 @@ from waits.sources.kubernetes.watch import Snapshot
 
 @dataclass(frozen=True, kw_only=True)
 class Pods(ClusterSpec):
-    """All selected pods stay ready for a whole window.
+    """All selected pods, and at least --min (default 1), stay ready for a whole window.
 
     Fails at once on a restart or an OOM kill. A pod that goes unready or away starts the window
     again, and no pods are never enough.
