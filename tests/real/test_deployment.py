@@ -3,6 +3,7 @@ from asyncio import create_task
 import pytest
 
 from tests.real.control_plane import now, pod_template, workload
+from waits.sources.kubernetes.watch import Watch
 
 pytestmark = pytest.mark.real
 
@@ -72,6 +73,22 @@ async def test_it_blocks_until_the_old_pod_is_gone(cluster, caller, rollout):
     await cluster.delete("pods", old, gracePeriodSeconds=0)
     verdict = await waiting
     assert (verdict["result"], verdict["images"]) == ("ok", ["web:2"])
+
+
+async def test_a_pod_watch_that_lags_hides_no_old_pod(cluster, caller, rollout, monkeypatch):
+    old = await running(cluster, template=bound())
+    waiting = rollout(image="web:2")
+    await caller.reaches("image_not_set")
+    take = Watch._take
+    monkeypatch.setattr(
+        Watch, "_take", lambda watch, event: watch.query.resource == "pods" or take(watch, event)
+    )
+
+    await change(cluster, bound("web:2"))
+    await cluster.set_pod(*await cluster.pods(image="web:2"))
+    await caller.reaches("terminating")
+    assert caller.states[-1].fields == {"pod": old}
+    waiting.cancel()
 
 
 async def past_its_deadline(cluster, rollout):

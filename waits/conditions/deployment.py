@@ -1,6 +1,6 @@
 from dataclasses import dataclass, replace
 
-from waits.conditions.cluster_rules.rollouts import DeadlineClock, Rollout, judge
+from waits.conditions.cluster_rules.rollouts import DeadlineClock, Rollout, is_in_step, judge
 from waits.conditions.cluster_rules.spec import ClusterSpec, Named, named
 from waits.conditions.cluster_rules.tracking import Tracked
 from waits.core.engine import Wait
@@ -36,11 +36,17 @@ class Deployment(ClusterSpec):
                 rollout = Rollout(self.target.kind, workload, [], now, wait.left, grace)
                 pods = scope.watch("v1", "pods", labels=workload.selector)
                 try:
-                    state = judge(replace(rollout, pods=(await pods.read()).objects), self.image)
+                    rollout = replace(rollout, pods=(await pods.read()).objects)
                 except Stop as stop:
                     return _by_counts_alone(judge(rollout, self.image), stop.verdict)
-                if isinstance(state, Verdict) and state.ok and wait.state:
-                    # The two watches are not in step: an old pod's end may still be on its way.
+                state = judge(rollout, self.image)
+                if (
+                    isinstance(state, Verdict)
+                    and state.ok
+                    and wait.state
+                    and not is_in_step(rollout)
+                ):
+                    # News of an old pod's end may still be on its way.
                     state = judge(replace(rollout, pods=await pods.fresh()), self.image)
                 return state
 

@@ -66,7 +66,7 @@ def judge(rollout: Rollout, image: str | None) -> Pending | Verdict:
         return _paused(workload) or watched("image_not_set", message)
     if not workload.is_observed:
         return watched("not_observed", "The controller has not seen the latest change.")
-    pods = [pod for pod in rollout.pods if _owns(rollout, pod) and not is_finished(pod)]
+    pods = _own_pods(rollout)
     if not counts.complete:
         live = [pod for pod in pods if not pod.is_being_deleted]
         progress = _refused(workload) or stuck(live) or _progress(counts)
@@ -81,6 +81,16 @@ def judge(rollout: Rollout, image: str | None) -> Pending | Verdict:
     if workload.get("status.terminatingReplicas"):
         return watched("terminating", "An old pod is still terminating.")
     return ok(replicas=counts.desired, generation=workload.generation, images=_images(workload))
+
+
+def is_in_step(rollout: Rollout) -> bool:
+    """Whether the pods are the very ones that a complete rollout counts.
+
+    A watch keeps order, so one that shows them all would also show an older pod that still runs.
+    """
+    pods, desired = _own_pods(rollout), Counts.of(rollout.kind, rollout.workload).desired
+    current = all(pod.condition("Ready") and _is_updated(rollout, pod) for pod in pods)
+    return 0 < len(pods) == desired and current
 
 
 def same_image(wanted: str, actual: str) -> bool:
@@ -100,6 +110,10 @@ def _images(workload: Object) -> list[str]:
         workload.get(f"spec.template.spec.{key}", ()) for key in ("containers", "initContainers")
     )
     return [container.get("image", "") for containers in lists for container in containers]
+
+
+def _own_pods(rollout: Rollout) -> list[Object]:
+    return [pod for pod in rollout.pods if _owns(rollout, pod) and not is_finished(pod)]
 
 
 def _owns(rollout: Rollout, pod: Object) -> bool:
@@ -129,7 +143,7 @@ def _halted(rollout: Rollout, counts: Counts, live: list[Object]) -> Verdict | N
     workload = rollout.workload
     if workload.get("spec.updateStrategy.type") == "OnDelete" and counts.updated < counts.to_update:
         # The counts cannot tell: they take a pod that is already deleted for an outdated one.
-        old = next((pod for pod in live if _is_outdated(rollout, pod)), None)
+        old = next((pod for pod in live if not _is_updated(rollout, pod)), None)
         message = "Its pods are updated only when deleted; delete them."
         return not_in_time("on_delete", message, pod=old.name) if old else None
     # A paused Deployment still scales, unless it has never had a ReplicaSet.
@@ -142,13 +156,16 @@ def _paused(workload: Object) -> Verdict | None:
     return not_in_time("paused", message) if workload.get("spec.paused") else None
 
 
-def _is_outdated(rollout: Rollout, pod: Object) -> bool:
+def _is_updated(rollout: Rollout, pod: Object) -> bool:
+    if rollout.kind == "deployment":  # only this message names its newest ReplicaSet
+        progress = rollout.workload.condition("Progressing")
+        return progress is not None and f'"{pod.controller["name"]}"' in progress.message
     if rollout.kind == "statefulset":
         label, newest = "controller-revision-hash", rollout.workload.get("status.updateRevision")
     else:
         notes = rollout.workload.get("metadata.annotations", {})
         label, newest = "pod-template-generation", notes.get(_TEMPLATE_GENERATION)
-    return bool(pod.get(f"metadata.labels.{label}") != newest)
+    return bool(pod.get(f"metadata.labels.{label}") == newest)
 
 
 def _past_deadline(rollout: Rollout, progress: Pending) -> Pending | Verdict | None:

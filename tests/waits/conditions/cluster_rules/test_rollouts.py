@@ -3,7 +3,13 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.cluster_objects import DELETING, condition, container, owned_by, pod, said, thing
-from waits.conditions.cluster_rules.rollouts import DeadlineClock, Rollout, judge, same_image
+from waits.conditions.cluster_rules.rollouts import (
+    DeadlineClock,
+    Rollout,
+    is_in_step,
+    judge,
+    same_image,
+)
 
 NOW = datetime(2026, 3, 2, 9, 10, tzinfo=UTC)
 OK, ROLLING = ("ok", ""), ("pending", "rolling_out")
@@ -249,3 +255,25 @@ def overdue(at="09:10", written="09:00", generation=2):
 def test_how_long_an_exceeded_deadline_is_doubted(history, graces):
     clock = DeadlineClock()
     assert [clock.grace(each, now=10 * step) for step, each in enumerate(history)] == graces
+
+
+def progressed(replica_set):
+    message = f'ReplicaSet "{replica_set}" has successfully progressed.'
+    return web(status={"conditions": [condition("Progressing", message=message)]})
+
+
+@pytest.mark.parametrize(
+    ("kind", "workload", "pods", "expected"),
+    [
+        ("deployment", progressed("web-5d8f"), [replica()] * 2, True),
+        ("deployment", progressed("web-5d8f"), [replica()] * 3, False),
+        ("deployment", progressed("web-5d8f"), [replica(), replica(ready=False)], False),
+        ("deployment", progressed("web-5d8f7"), [replica()] * 2, False),
+        ("deployment", web(), [replica()] * 2, False),
+        ("deployment", web(0, 0, 0, 0, replicas=0), [], False),
+        ("statefulset", web(), [member("new")] * 2, True),
+        ("statefulset", web(), [member("new"), member("old")], False),
+    ],
+)
+def test_only_the_full_count_of_new_ready_pods_is_in_step(kind, workload, pods, expected):
+    assert is_in_step(Rollout(kind, workload, pods, NOW, 600)) == expected
