@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 
 import uvloop
@@ -29,6 +30,9 @@ def main(arguments: list[str]) -> int:
     given = parser.read(arguments)
     start_logging(given.log_format, os.environ)
     settings = Settings()
+    # A full collection walks every waiting request, and by default a restart sets off a dozen.
+    gc.freeze()
+    gc.set_threshold(10_000)
     uvloop.run(
         _serve(settings, load_config(given.config or settings.config), given.host, given.port)
     )
