@@ -2,10 +2,11 @@
 
 `crowd.py` says how they get there. Memory is what the bot's process holds beyond that of a bot with
 just two, which has loaded the same code. Time is that of 20 new commands on ready MRs,
-one at a time: from the comment to the merge, and the CPU that the bot spends meanwhile.
+one at a time: from the comment to the merge, and the CPU that the bot spends meanwhile. That is
+half a second's work, in which any disturbance shows, so the two sizes take turns for five rounds.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from statistics import median
 
 from benchmarks.crowd import comes_to_rest, seed
@@ -39,13 +40,19 @@ async def among(size):
             return Cost(size, await bot.megabytes(), median(times), cpu)
 
 
+def typical(costs):
+    return Cost(*map(median, zip(*map(astuple, costs), strict=True)))
+
+
 async def measure(run):
     base = await among(2)
-    few, many = [await among(max(10, run.scaled(size))) for size in (1000, 10_000)]
+    sizes = [max(10, run.scaled(size)) for size in (1000, 10_000)]
+    rounds = [[await among(size) for size in sizes] for _ in range(run.scaled(5))]
+    few, many = map(typical, zip(*rounds, strict=True))
 
     def compare(name, unit, ours, theirs):
-        beside = f"among {few.size:,}", theirs
-        return Row(f"{name}, among {many.size:,}", ours, unit, beside=beside, ratio_at_most=1.5)
+        beside = f"among {few.size:,.0f}", theirs
+        return Row(f"{name}, among {many.size:,.0f}", ours, unit, beside=beside, ratio_at_most=1.5)
 
     yield compare("Memory for each", "kB", many.kilobytes_each(base), few.kilobytes_each(base))
     yield compare("Comment to merge", "s", many.seconds, few.seconds)
