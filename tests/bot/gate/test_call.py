@@ -1,4 +1,4 @@
-"""Rules 8, 9 and 11: the merge call, and what is made of its answer."""
+"""The merge call, and what is made of its answer."""
 
 import asyncio
 

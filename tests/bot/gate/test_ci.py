@@ -1,4 +1,4 @@
-"""Rule 7: CI must be green for the reviewed SHA."""
+"""CI must be green for the reviewed SHA."""
 
 import asyncio
 

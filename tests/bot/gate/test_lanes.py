@@ -1,4 +1,4 @@
-"""Rule 8, and the gate's part of 19: several gates in one process take turns at a branch."""
+"""Several gates in one process take turns at a branch."""
 
 import asyncio
 from itertools import pairwise

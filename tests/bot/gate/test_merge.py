@@ -1,4 +1,4 @@
-"""`pinmerge merge`: state, head, target, rights and merge methods (rules 1 to 5, and 12)."""
+"""`pinmerge merge`: state, head, target, rights and merge methods."""
 
 import asyncio
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Rules 6 and 10: what the gate, and `wait mergeable`, make of each `detailed_merge_status`."""
+"""What the gate, and `wait mergeable`, make of each `detailed_merge_status`."""
 
 from datetime import timedelta
 from itertools import pairwise
