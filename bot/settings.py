@@ -1,7 +1,9 @@
 """The bot's environment variables."""
 
-from pydantic import SecretStr, field_validator
+from pydantic import SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from waits.core.spec import reject
 
 
 class Settings(BaseSettings):
@@ -18,6 +20,15 @@ class Settings(BaseSettings):
     def _trim(cls, value: object) -> object:
         """A value that was read from a file often ends in a line break."""
         return value.strip() if isinstance(value, str) else value
+
+    @field_validator("*")
+    @classmethod
+    def _is_text(cls, value: object, field: ValidationInfo) -> object:
+        """Not a `ValueError`, since pydantic's report of one would quote the secret."""
+        if isinstance(value, SecretStr) and not value.get_secret_value().isprintable():
+            name = f"PINMERGE_{field.field_name}".upper()
+            reject(f"{name} has an invisible character or is not UTF-8.", "bad_settings")
+        return value
 
     @property
     def takes_webhooks(self) -> bool:
