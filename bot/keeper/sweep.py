@@ -1,7 +1,7 @@
 """Finding the commands whose webhooks never came. GitLab does not send one twice."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime
 
 from bot.keeper.comments import Comments
@@ -12,12 +12,16 @@ from bot.logs import log
 from bot.store import projects
 from bot.store.inbox import Hint
 from bot.store.projects import KnownProject
+from waits.core.engine import together
 from waits.core.times import iso
 from waits.core.verdict import NotYet, Stop
 from waits.sources.gitlab.api import route
 from waits.sources.gitlab.budget import chore
 from waits.sources.gitlab.refs import Ref
 from waits.sources.http import Refused
+
+_AT_ONCE = 4
+"""MRs that a pass reads at a time, which leaves most of the project's connections to merges."""
 
 
 class Sweeper:
@@ -59,12 +63,26 @@ class Sweeper:
             order_by="created_at",
             sort="asc",
         )
-        searches = (self._search_mr(project, iid, started) for iid in dict.fromkeys(iids))
-        for failure in await asyncio.gather(*searches, return_exceptions=True):
-            if failure and not (isinstance(failure, Refused) and failure.status == 404):
-                raise failure
+        unread = iter(dict.fromkeys(iids))
+        readers = (self._search_each(project, unread, started) for _ in range(_AT_ONCE))
+        for trouble in await together(*readers):
+            if trouble:
+                raise trouble
         await desk.store.run(projects.amend, project.id, swept_until=started)
         project.swept_until = started
+
+    async def _search_each(
+        self, project: KnownProject, iids: Iterator[int], started: datetime
+    ) -> NotYet | Stop | None:
+        """Go on past an MR that cannot be read, and return why. A deleted one is no trouble."""
+        last = None
+        for iid in iids:
+            try:
+                await self._search_mr(project, iid, started)
+            except (NotYet, Stop) as trouble:
+                if not (isinstance(trouble, Refused) and trouble.status == 404):
+                    last = trouble
+        return last
 
     async def _search_mr(self, project: KnownProject, iid: int, started: datetime) -> None:
         desk, ref = self._desk, Ref(str(project.id), "merge_requests", iid)

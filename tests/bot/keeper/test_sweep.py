@@ -109,6 +109,22 @@ async def test_a_sweep_reads_every_page(gitlab, unhooked, sweep):
     assert results(mrs[-1]) == ["ok"]
 
 
+async def test_a_long_pass_does_not_hold_up_a_new_command(gitlab, bot, sweep):
+    mr, *_ = [gitlab.open_mr() for _ in range(200)]
+    await settle(1)
+    gitlab.latency = 0.1
+    await sweep(0.5)
+    assert await outcome(mr, ask(mr), timeout=1) == MERGED
+
+
+async def test_mrs_that_cannot_be_read_do_not_hide_the_others(gitlab, unhooked, sweep):
+    *_, last = [gitlab.open_mr() for _ in range(10)]
+    ask(last)
+    gitlab.fail("GET", r"/\d/notes$", 500, times=None)
+    await sweep()
+    assert results(last) == ["ok"]
+
+
 @pytest.mark.parametrize(("age", "expected"), [(110, ["ok"]), (130, [])])
 async def test_comments_from_before_the_bot_knew_the_project_are_history(
     gitlab, configure, sweep, age, expected
