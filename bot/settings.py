@@ -18,8 +18,8 @@ class Settings(BaseSettings):
     @field_validator("*", mode="before")
     @classmethod
     def _trim(cls, value: object) -> object:
-        """A value that was read from a file often ends in a line break."""
-        return value.strip() if isinstance(value, str) else value
+        """A value from a file often ends in a line break, and may start with a BOM."""
+        return value.removeprefix("\ufeff").strip() if isinstance(value, str) else value
 
     @field_validator("*")
     @classmethod

@@ -67,7 +67,7 @@ class Remote:
     body: dict[str, Any]
 
     async def run(self, wait: Wait, sources: Sources) -> Verdict:
-        token = sources.environ.get("PINMERGE_API_TOKEN", "").strip()
+        token = sources.environ.get("PINMERGE_API_TOKEN", "").removeprefix("\ufeff").strip()
         if not re.fullmatch(r"[ -~]+", token):
             reject("Waits through the bot need its token; set PINMERGE_API_TOKEN.", "no_token")
         base = self.url.copy_with(path=self.url.path.rstrip("/").removesuffix("/v1") + "/v1/")

@@ -144,7 +144,7 @@ async def test_it_ends_as_soon_as_the_window_cannot_fit(later, reason):
     assert said(pods.judge(Snapshot(later))) == ("not_in_time", reason)
 
 
-@pytest.mark.parametrize("selector", ["app=caf\udce9", "\ufeffapp=web", "é" * 16_000], ids=len)
+@pytest.mark.parametrize("selector", ["app=caf\udce9", "app=\u200bweb", "é" * 16_000], ids=len)
 async def test_a_selector_that_is_not_ascii_is_refused(caller, selector):
     verdict = await caller.wait("pods", selector=selector, **{"for": 1})
     assert (verdict["result"], verdict["reason"]) == ("invalid", "bad_arguments")
