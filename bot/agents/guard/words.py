@@ -1,6 +1,7 @@
 """The shell's words: quotes and escapes are removed, and expansions are marked."""
 
 import re
+from abc import ABC, abstractmethod
 
 MARK = "\0"
 """Stands on both sides of an expansion's source. No shell word can hold this character."""
@@ -18,14 +19,14 @@ class Unreadable(ValueError):
     """Not valid shell, or nested or repeated beyond reason."""
 
 
-class Words:
+class Words(ABC):
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = self._pieces = 0
 
+    @abstractmethod
     def substitute(self, script: str | None) -> str | None:
         """Parse a substitution: `script`, or else from here to `)`. Its output, if known."""
-        raise NotImplementedError
 
     def sees(self, start: str | tuple[str, ...]) -> bool:
         return self.text.startswith(start, self.at)
